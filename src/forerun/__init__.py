@@ -1,0 +1,1 @@
+"""forerun runs a folder of analytics steps as one optimized plan."""

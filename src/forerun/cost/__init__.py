@@ -1,0 +1,1 @@
+"""Statistics, cardinalities and costs."""

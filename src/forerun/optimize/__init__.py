@@ -1,0 +1,1 @@
+"""Rewrites, the search among them, sharing, and the cut into fragments."""

@@ -1,0 +1,1 @@
+"""The plan: nodes, expressions and their derived properties. No I/O."""

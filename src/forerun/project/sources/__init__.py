@@ -1,0 +1,1 @@
+"""File sources: which files they hold, and their rows under one schema."""

@@ -1,0 +1,1 @@
+"""What outlives a run: the warehouse, the history and the caches."""
