@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 from forerun.project.sources.listing import SourceFile
+from forerun.project.sources.manifest import Access
 from forerun.project.sources.raw import file_list
 from forerun.sql import quoting
 
@@ -22,7 +23,7 @@ class Part:
     file: SourceFile
     parquet: str  # the file itself or its parsed copy; empty for a text file with no rows
     rows: int
-    values: tuple[str | None, ...] = ()  # SQL for each column of the source; None where the file has none
+    access: Access
     keys: tuple[str | None, ...] = ()  # for each column, the value that a key=value folder gives it; or nothing
     hides_virtual_columns: bool = False  # it has a column of its own named file_index or file_row_number
 
@@ -91,7 +92,7 @@ class SourceData:
     def _scan(self, parts: Sequence[Part]) -> str:
         values = (
             f"{value or _folder_value(parts, index, type_)} AS {quoting.name(name)}"
-            for index, (value, (name, type_)) in enumerate(zip(parts[0].values, self.columns, strict=True))
+            for index, (value, (name, type_)) in enumerate(zip(parts[0].access.values, self.columns, strict=True))
         )
         files = file_list([part.parquet for part in parts])
         return f"SELECT {', '.join(values)} FROM read_parquet({files}, hive_partitioning = false) AS part"
@@ -99,7 +100,7 @@ class SourceData:
 
 def _branch(part: Part) -> object:
     """Parts that agree on this are read by one scan."""
-    return part.values, part.keys if part.hides_virtual_columns else None
+    return part.access, part.keys if part.hides_virtual_columns else None
 
 
 def _folder_value(parts: Sequence[Part], column: int, type_: str) -> str:

@@ -7,7 +7,6 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -58,14 +57,15 @@ def open_delimited(job: Job, path: str) -> Raw:
     width = len(columns)
     scan = Scan("read_csv", options, columns, layout.values(job, width), layout.data_rows(job, width), trim)
 
+    locate = partial(_locate, job, path, separator, rows[skip - 1].line if skip else 0)
+
     def reading(source: str) -> Raw:
         def explain(error: duckdb.Error) -> Raw | ProjectError:
             if source == path and "unicode" not in str(error):
                 return reading(_tidied(job, path, separator))
             return _explain(job, path, error)
 
-        opened = Raw(source, scan, partial(_locate, job, path, separator, skip), explain, separator != ",")
-        return replace(opened, scan=scan._replace(options=options + raw.compression(source)))
+        return Raw(source, scan._replace(options=options + raw.compression(source)), locate, explain, separator != ",")
 
     return reading(readable)
 
@@ -122,15 +122,15 @@ def _tidied(job: Job, path: str, separator: str) -> str:
     return str(copy)
 
 
-def _locate(job: Job, path: str, separator: str, skip: int, column: int, value: str) -> Place:
+def _locate(job: Job, path: str, separator: str, header: int, column: int, value: str) -> Place:
     with raw.open_text(job, path) as text:
-        line = next((row.line for row in islice(_rows(text, separator), skip, None) if row.cell(column) == value), 0)
-    return _line(job, path, line)
-
-
-def _line(job: Job, path: str, line: int) -> Place:
-    with raw.open_text(job, path) as text:
-        return job.place(path, line, next(islice(text, line - 1, None), "") if line else "")
+        for number, line in enumerate(text, 1):
+            if value in line and number > header:
+                cells = next(_rows([line], separator), Row(0, [])).cells
+                # A line with an odd quote is only a piece of its row, so its cells cannot be counted.
+                if value in (cells[column : column + 1] if line.count('"') % 2 == 0 else line):
+                    return job.place(path, number, line)
+    return job.place(path)
 
 
 def _explain(job: Job, path: str, error: duckdb.Error) -> ProjectError:

@@ -69,68 +69,107 @@ def classify(value: str, date_format: str | None) -> str:
         WHEN {_fits(value, _DATE + "([ T].*)?")} THEN {_iso_date(value)}
         WHEN {_fits(value, _CLOCK)} AND try_cast({value} AS TIME) IS NOT NULL THEN {Kind.TIME:d}
         WHEN {_fits(value, _NUMERIC_DATE)} THEN {_numeric_date(value)}
-        WHEN {_fits(value, _NAMED_DATE)} AND {named_date(value)} IS NOT NULL
-            THEN {Kind.SPELLED_DATE:d} | {_clock(value)}
+        WHEN {named_date(value)} IS NOT NULL THEN {Kind.SPELLED_DATE:d} | {_clock(value)}
         WHEN {_fits(value, _ANY_NUMBER)}
             THEN list_transform([{bare}], lambda bare: {_marked_number("bare")})[1]
                 | if({_fits(value, "-?[0-9.,]+")}, 0, {Kind.DRESSED:d})
         ELSE {Kind.TEXT:d} END"""
 
 
-def adds_nothing(value: str, seen: Kind) -> str | None:
-    """A cheap SQL test that text `value` casts as it stands, and would change no type if it joined `seen`."""
-    number = f"try_cast({value} AS BIGINT)"
+def adds_nothing(value: str, seen: Kind, cast_follows: bool = False) -> str | None:
+    """A cheap SQL test that untrimmed text `value` would change no reading if it joined `seen`; None if none is cheap.
+
+    Where a cast follows, it is left to that to raise on the 30th of February.
+    """
     if seen & Kind.TEXT:
         return "true"
     seen &= ~Kind.BLANK
     if not seen:
         return "false"
     if seen == Kind.BOOLEAN:
-        return f"({value} = 'true' OR {value} = 'false' OR lower({value}) IN {_BOOLEANS})"
-    if seen in Kind.INTEGER | Kind.BIG_INTEGER:
-        small = f"(strlen({value}) < 16 OR {number} BETWEEN -{_EXACT_IN_DOUBLE} AND {_EXACT_IN_DOUBLE})"
-        return f"{number}::VARCHAR = {value}" + ("" if seen & Kind.BIG_INTEGER else f" AND {small}")
-    if seen & Kind.POINT and seen in POINTS | Kind.INTEGER:
-        short = f"strlen({value}) < 16 AND {_fits(value, _INTEGER + '([.][0-9]+)?')}"
-        long = f"{_fits(value, _DECIMAL)} AND ({_plain_number(value)}) & {~(POINTS | Kind.INTEGER):d} = 0"
-        return f"CASE WHEN {short} THEN true ELSE {long} END"
+        return _either(f"{value} = 'true' OR {value} = 'false'", f"lower({value}) IN {_BOOLEANS}")
+    if seen in NUMBERS:
+        return _like_numbers(value, seen)
     if seen == Kind.TIME:
         return f"{_fits(value, _CLOCK)} AND try_cast({value} AS TIME) IS NOT NULL"
-    if seen == Kind.DATE:
-        return f"{_fits(value, _DATE)} AND try_cast({value} AS DATE) IS NOT NULL"
     if seen in Kind.DATE | Kind.CLOCK | Kind.ZONE:
-        pattern = f"{_DATE}([ T]{_CLOCK}{ZONE + '?' if seen & Kind.ZONE else ''})?"
-        return f"{_fits(value, pattern)} AND try_cast({value} AS TIMESTAMP) IS NOT NULL"
+        clock = f"([ T]{_CLOCK}{ZONE + '?' if seen & Kind.ZONE else ''})?" if seen & Kind.CLOCK else ""
+        usual = "____-__-_____:__:__" if clock else "____-__-__"
+        spelled = _either(f"{value} LIKE '{usual}'", _fits(value, _DATE + clock))
+        return spelled if cast_follows else f"{spelled} AND try_cast({value} AS TIMESTAMP) IS NOT NULL"
+    if seen in DATES and (order := seen & (Kind.DAY_FIRST | Kind.MONTH_FIRST)).bit_count() == 1:
+        day = numeric_date(value, "%d" if order == Kind.DAY_FIRST else "%m")
+        timeless = "" if seen & Kind.CLOCK else f" AND NOT contains({value}, ':')"
+        return f"{day} IS NOT NULL{timeless}"
     return None
 
 
 def undressed(value: str) -> str:
-    """SQL for number `value` with a leading ASCII minus and no spaces or apostrophes between its digits."""
-    signed = rf"regexp_replace({value}, '^(?:\((.*)\)|(.*)-|\x{{2212}}(.*))$', '-\1\2\3')"
+    """SQL for number `value` in ASCII, with its minus in front and no spaces or apostrophes between its digits."""
+    narrow = f"translate({value}, '{_FULL_WIDTH}\N{MINUS SIGN}', '0123456789.,--')"
+    signed = rf"regexp_replace({narrow}, '^(?:\((.*)\)|(.*)-)$', '-\1\2')"
     return f"regexp_replace({signed}, {quoting.string(_GAP)}, '', 'g')"
 
 
-def numeric_date(value: str, first: str, second: str) -> str:
-    """SQL for the timestamp that `value` spells with `first` and `second` (%d and %m) before the year, or NULL."""
-    days = (f"{first}{mark}{second}{mark}{year}" for mark, year in (("/", "%y"), *((m, "%Y") for m in "/.-")))
-    return _parsed(value, [day + clock for day in days for clock in _CLOCKS])
+def numeric_date(value: str, first: str) -> str:
+    """SQL for the timestamp that `value` spells with `first` (%d or %m) at its start and the year last, or NULL."""
+    second = "%m" if first == "%d" else "%d"
+    branches = []
+    # A format that fails is slow, so the spelling picks the few to try.
+    for mark, year, digits in (("/", "%Y", "____"), (".", "%Y", "____"), ("-", "%Y", "____"), ("/", "%y", "__")):
+        day = f"{first}{mark}{second}{mark}{year}"
+        timed = [day + clock for clock in _CLOCKS if clock]
+        branches.append(f"WHEN {value} LIKE '%{mark}%{mark}{digits}' THEN {_parsed(value, [day])}")
+        branches.append(f"WHEN {value} LIKE '%{mark}%{mark}{digits} %' THEN {_parsed(value, timed)}")
+    return f"CASE WHEN {_fits(value, _NUMERIC_DATE)} THEN CASE {' '.join(branches)} END END"
 
 
 def named_date(value: str) -> str:
     """SQL for the timestamp that `value` spells with the name of a month, or NULL."""
-    return _parsed(value, [day + clock for day in _NAMED_MONTHS for clock in _CLOCKS])
+    formats = [day + clock for clock in _CLOCKS for day in _NAMED_MONTHS]
+    return f"CASE WHEN {_fits(value, _NAMED_DATE)} THEN {_parsed(value, formats)} END"
 
 
+def stated_date(value: str, date_format: str) -> str:
+    """SQL for the timestamp that `value` spells in the user's format, or NULL."""
+    parsed = _parsed(value, [date_format])
+    # %Y would take the 24 of 03/04/24 for the year 24.
+    return f"CASE WHEN contains({value}, '0001') OR year({parsed}) > 99 THEN {parsed} END"
+
+
+_FULL_WIDTH = "".join(chr(ord(letter) + 0xFEE0) for letter in "0123456789.,-")
 _GAP = r"[ '\x{a0}\x{202f}\x{2019}]"
 _NUMERIC_DATE = r"\d\d?([./-]\d\d?[./-]\d{4}|/\d\d?/\d\d)( \d\d?:.*)?"
 _NAMED_DATE = r"(\d\d?-\pL{3}-\d\d|\d\d?[ -]\pL{3,9}[ -]\d{4}|\pL{3,9} \d\d?, \d{4}|\d{4}\.\d\d\.\d\d)( \d\d?:.*)?"
 # Brackets, a trailing minus and gaps count only beside a decimal mark: (1), 12- and 555 123 456 are rarely amounts.
 _FRACTION = rf"([0-9.,]+|\d{{1,3}}({_GAP}\d{{3}})+)[.,]\d+"
-_ANY_NUMBER = rf"[-\x{{2212}}]?([0-9.,]+|{_FRACTION})|\({_FRACTION}\)|{_FRACTION}-"
+_ANY_NUMBER = rf"[-\x{{2212}}]?([0-9.,{_FULL_WIDTH}]+|{_FRACTION})|\({_FRACTION}\)|{_FRACTION}-"
 
 
 def _fits(value: str, pattern: str) -> str:
     return f"regexp_full_match({value}, {quoting.string(pattern)})"
+
+
+def _either(cheap: str, dear: str) -> str:
+    """Unlike OR, this never evaluates `dear` where `cheap` holds."""
+    return f"CASE WHEN {cheap} THEN true ELSE {dear} END"
+
+
+def _like_numbers(value: str, seen: Kind) -> str | None:
+    number = f"try_cast({value} AS BIGINT)"
+    if seen in Kind.INTEGER | Kind.BIG_INTEGER:
+        small = _either(f"strlen({value}) < 16", f"{number} BETWEEN -{_EXACT_IN_DOUBLE} AND {_EXACT_IN_DOUBLE}")
+        return f"{number}::VARCHAR = {value}" + ("" if seen & Kind.BIG_INTEGER else f" AND {small}")
+    if seen & Kind.POINT and seen in POINTS | Kind.INTEGER:
+        short = f"strlen({value}) < 16 AND {_fits(value, _INTEGER + '([.][0-9]+)?')}"
+        return _either(
+            short, f"{_fits(value, _DECIMAL)} AND ({_plain_number(value)}) & {~(POINTS | Kind.INTEGER):d} = 0"
+        )
+    if seen & Kind.COMMA:
+        return f"strlen({value}) < 16 AND {_fits(value, _INTEGER + '(,[0-9]+)?')}"
+    if seen in Kind.POINT_OR_THOUSANDS | Kind.INTEGER:
+        return _fits(value, _THREE_PLACES.format("[.]"))
+    return None
 
 
 def _parsed(value: str, formats: list[str]) -> str:
@@ -150,9 +189,7 @@ def _formatted(value: str, date_format: str) -> str:
     kinds = Kind.CLOCK if re.search("%-?[HIMSTXcfgn]", date_format) else NONE
     kinds |= Kind.ZONE if re.search("%[zZ]", date_format) else NONE
     kinds |= Kind.NANOSECONDS if "%n" in date_format else NONE
-    # %Y would take the 24 of 03/04/24 for the year 24.
-    return f"""WHEN year({_parsed(value, [date_format])}) > 99 OR {value} LIKE '%0001%'
-            AND {_parsed(value, [date_format])} IS NOT NULL
+    return f"""WHEN {stated_date(value, date_format)} IS NOT NULL
         THEN if({_fits(value, _INTEGER)}, {Kind.DIGIT_DATE:d}, {Kind.SPELLED_DATE:d}) | {kinds:d}"""
 
 
@@ -200,7 +237,7 @@ def _iso_date(value: str) -> str:
 
 
 def _numeric_date(value: str) -> str:
-    both = f"[[{numeric_date(value, '%d', '%m')}, {numeric_date(value, '%m', '%d')}]]"
+    both = f"[[{numeric_date(value, '%d')}, {numeric_date(value, '%m')}]]"
     order = f"""CASE
         WHEN day[1] = day[2] THEN {Kind.SPELLED_DATE:d}
         WHEN day[1] <> day[2] THEN {Kind.EITHER_FIRST:d}

@@ -97,10 +97,8 @@ def data_rows(job: Job, width: int) -> str:
     if job.spec.totals == "drop":
         return f"NOT regexp_full_match(lower({first}), '{_TOTAL}')"
     # A lone "" is how a writer says that a row of one column is there.
-    return f"CASE WHEN c0 >= '!' AND c0 < '~' THEN true ELSE {first} IS NOT NULL {'' if width > 1 else _LONE} END"
-
-
-_LONE = "OR c0 = ''"
+    filled = f"{first} IS NOT NULL" + (" OR c0 = ''" if width == 1 else "")
+    return f"CASE WHEN c0 >= '!' AND c0 < '~' THEN true ELSE {filled} END"
 
 
 def _first_of_table(rows: Sequence[Row]) -> Row:
@@ -111,18 +109,20 @@ def _first_of_table(rows: Sequence[Row]) -> Row:
             # A header may leave its first cell empty, above the row labels.
             if row.filled + (not row.cell(0)) >= max(other.filled for other in rows):
                 return row
-        elif row.filled > max(other.filled for other in above) and not any(map(_is_name_less, row.cells)):
+        elif row.filled > max(other.filled for other in above) and not any(map(_is_value, row.cells)):
             apart = row.line > above[-1].line + 1
             typed = any(cell and _are_figures(below, column) for column, cell in enumerate(row.cells))
             titles = all(other.filled == 1 for other in above) and row.filled > 2
-            if row.filled * 2 > max((other.filled for other in below), default=0) and (apart or typed or titles):
+            outdone = below and below[0].filled > row.filled and not any(map(_is_value, below[0].cells))
+            wide = row.filled * 2 > max((other.filled for other in below), default=0)
+            if wide and (apart or ((typed or titles) and not outdone)):
                 return row
         if above and row.filled >= max(other.filled for other in rows):
             break
     return rows[0]
 
 
-def _is_name_less(cell: str) -> bool:
+def _is_value(cell: str) -> bool:
     return bool(_FIGURE.fullmatch(cell)) and not re.fullmatch(r"(19|20)\d\d", cell)
 
 
@@ -157,7 +157,9 @@ def _columns(cells: Sequence[str]) -> tuple[RawColumn, ...]:
     """Distinct names for a header's cells, made as DuckDB makes them."""
     columns, taken = [], set()
     for index, cell in enumerate(cells):
-        name = wanted = unicodedata.normalize("NFC", cell) or f"column{index:0{len(str(len(cells) - 1))}}"
+        name = wanted = (
+            unicodedata.normalize("NFC", cell.replace("\0", "")) or f"column{index:0{len(str(len(cells) - 1))}}"
+        )
         repeats = 0
         while name.lower() in taken:
             repeats += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -17,7 +18,7 @@ from forerun.errors import Place, ProjectError, RunError
 from forerun.project.sources import folders, manifest, parquet, parsing, raw, schema, widening
 from forerun.project.sources.data import Part, SourceData
 from forerun.project.sources.listing import SourceFile, file_format, shown
-from forerun.project.sources.manifest import Entry, Manifest, Shape
+from forerun.project.sources.manifest import Access, Entry, Manifest, Shape
 from forerun.project.sources.parsing import Draft
 from forerun.project.sources.raw import Job
 from forerun.project.sources.readings import Reading
@@ -90,7 +91,7 @@ def _parts(known: Manifest, folder: Path) -> tuple[Part, ...]:
     for entry in known.entries:
         path = f"{folder}{os.sep}{entry.copy}" if entry.copy else entry.file.path if _in_place(entry.file) else ""
         keys = tuple(map({key.lower(): value for key, value in entry.keys.items()}.get, names)) if entry.keys else ()
-        parts.append(Part(entry.file, path, entry.rows, known.values[entry.shape], keys, hiding))
+        parts.append(Part(entry.file, path, entry.rows, known.accesses[entry.shape], keys, hiding))
     return tuple(parts)
 
 
@@ -103,7 +104,7 @@ def _refresh(job: Job, files: Sequence[SourceFile], known: Manifest, folder: Pat
     drafts = [old.get(file) or Draft(file) for file in files]
     new = [draft for draft in drafts if draft.file not in old]
     for draft in new:
-        if any("\ud800" <= letter <= "\udfff" for letter in draft.file.path):
+        if re.search("[\ud800-\udfff]", draft.file.path):
             raise ProjectError("this file's name is not UTF-8", Place(ascii(draft.file.path)), "rename it")
     footers = parquet.inspect(job, [draft.file.path for draft in new if _in_place(draft.file)])
     for draft in new:
@@ -122,8 +123,8 @@ def _refresh(job: Job, files: Sequence[SourceFile], known: Manifest, folder: Pat
         for draft, own in zip(drafts, keys, strict=True)
     ]
     filled = {entry.shape for entry in entries if entry.rows}
-    values = [schema.values(job, columns, *shape) if at in filled else () for shape, at in shapes.items()]
-    return Manifest(known.settings, types, [shape for shape, _ in shapes], values, entries)
+    accesses = [schema.access(job, columns, *shape) if at in filled else Access() for shape, at in shapes.items()]
+    return Manifest(known.settings, types, [shape for shape, _ in shapes], accesses, entries)
 
 
 def _write_copies(
@@ -209,6 +210,8 @@ def _failure(root: Path, name: str, files: Sequence[SourceFile], folder: Path, e
             return ProjectError(f'a file of source "{name}" has gone or cannot be read', Place(shown(root, file.path)))
     if isinstance(error, duckdb.OutOfMemoryException):
         return RunError(f'ran out of memory reading source "{name}"', hint="raise memory_limit in forerun.toml")
-    cause = error.strerror if isinstance(error, OSError) else raw.reason(error)
+    # DuckDB wraps the system's reason for a failed write in JSON.
+    wrapped = re.search(r'": ([^"]+)","errno"', str(error))
+    cause = error.strerror if isinstance(error, OSError) else wrapped[1] if wrapped else raw.reason(error)
     hint = "check that the disk has room and the folder is writable, then run again"
     return RunError(f'cannot keep a parsed copy of source "{name}": {cause}', Place(shown(root, str(folder))), hint)

@@ -13,7 +13,7 @@ import msgspec
 from forerun.project.sources.listing import SourceFile
 from forerun.project.sources.readings import Reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3  # goes up whenever a file would be read, or its copy written, differently
 FILE_NAME = "manifest.json"
 
 
@@ -44,13 +44,20 @@ class Entry(msgspec.Struct, array_like=True):
     keys: dict[str, str | None] = {}  # from key=value folders
 
 
+class Access(msgspec.Struct, frozen=True, array_like=True):
+    """How to read Parquet of one shape. DuckDB casts a scan's files to the types of the first, so these must agree."""
+
+    types: tuple[str, ...] = ()
+    values: tuple[str | None, ...] = ()  # SQL for each column of the source; None where the file has none
+
+
 class Manifest(msgspec.Struct):
     """One source, as last loaded."""
 
     settings: str = ""
     columns: tuple[tuple[str, str], ...] = ()
     shapes: list[Shape] = []
-    values: list[tuple[str | None, ...]] = []  # for each shape, SQL for each column; None where it has none
+    accesses: list[Access] = []  # one for each shape
     entries: list[Entry] = []
 
 

@@ -22,10 +22,11 @@ from forerun.project.sources.records import open_records
 from forerun.sql import quoting
 
 # Smaller files are surveyed whole and written many to a statement; larger ones are guessed at and written alone.
-LARGE_BYTES = 1 << 20
+_LARGE_BYTES = 1 << 20
 _GUESS_ROWS = 4096
 _BATCH_BYTES = 64 << 20
 _BATCH_FILES = 500
+_SPACES = " \N{NO-BREAK SPACE}"
 _REFUSED = "forerun refused a value"
 _BAD_INPUT = (duckdb.InvalidInputException, duckdb.ConversionException)
 
@@ -59,7 +60,7 @@ class Draft:
 def survey(job: Job, drafts: Iterable[Draft]) -> None:
     """Find the shape of each file. A large one that starts plainly is taken on trust, and checked as it is written."""
     for batch in _batches(job, [draft for draft in drafts if draft.opened(job).scan.columns]):
-        if batch[0].file.size > LARGE_BYTES:
+        if batch[0].file.size > _LARGE_BYTES:
             _attempt(job, batch, lambda batch: _survey(job, batch, _GUESS_ROWS))
             batch[0].guessed = batch[0].rows == _GUESS_ROWS
             if batch[0].guessed and None in _shortcuts(job, batch[0].shape):
@@ -104,7 +105,7 @@ def _batches(job: Job, drafts: Iterable[Draft]) -> list[list[Draft]]:
     for draft in drafts:
         key = draft.opened(job).scan, draft.shape.readings
         batch, size = filling.get(key, ([], 0))
-        if draft.file.size > LARGE_BYTES:
+        if draft.file.size > _LARGE_BYTES:
             batches.append([draft])
             continue
         if not batch or size > _BATCH_BYTES or len(batch) == _BATCH_FILES:
@@ -133,20 +134,23 @@ def _attempt(job: Job, batch: Sequence[Draft], work: Callable[[Sequence[Draft]],
 
 def _shortcuts(job: Job, shape: Shape) -> list[str | None]:
     """For each column, a cheap test that a value is like those seen."""
-    tests = []
+    tests: list[str | None] = []
     for index, column in enumerate(shape.columns):
         declared, seen = job.declared.get(column.name.lower()), Kind(column.kinds)
-        if column.type or declared == "VARCHAR":
-            tests.append("true" if seen or column.type else kinds.adds_nothing(f"v{index}", seen))
+        reading = shape.readings[index] if shape.readings else None
+        if column.type or (declared == "VARCHAR" and seen):
+            tests.append("true")
+        elif declared and seen & Kind.TEXT:
+            tests.append(None)  # Under a declared type, 007 does not settle how the rest of the column is spelled.
         else:
-            # Under a declared type, text such as 007 does not settle how the rest of the column is spelled.
-            tests.append(None if declared and seen & Kind.TEXT else kinds.adds_nothing(f"v{index}", seen))
+            tests.append(kinds.adds_nothing(f"v{index}", seen, reading is not None and reading.type != "VARCHAR"))
     return tests
 
 
 def _survey(job: Job, batch: Sequence[Draft], limit: int | None = None) -> None:
     scan = batch[0].opened(job).scan
-    before = batch[0].shape if batch[0].guessed else Shape(tuple(Column(c.name, c.type) for c in scan.columns))
+    unseen = tuple(Column(column.name, column.type) for column in scan.columns)
+    before = Shape(batch[0].shape.columns if batch[0].guessed else unseen)
     cells = ", ".join(
         "NULL::VARCHAR" if test == "true" else f"CASE WHEN {test or 'false'} THEN NULL ELSE v{index} END"
         for index, test in enumerate(_shortcuts(job, before))
@@ -191,7 +195,10 @@ def _write(job: Job, batch: Sequence[Draft], folder: Path) -> None:
         ).fetchall()
         aside.replace(folder / first.copy)
         return
-    job.connection.execute(f"COPY (SELECT {values}, file FROM {rows}) TO {target} (FORMAT parquet, PARTITION_BY file)")
+    # A partitioned write shuffles rows unless it is given something to sort them by.
+    job.connection.execute(f"""
+        COPY (SELECT {values}, file, row_number() OVER () AS position FROM {rows})
+        TO {target} (FORMAT parquet, PARTITION_BY (file), ORDER_BY (position))""")
     for file, draft in enumerate(batch):
         pieces = list(os.scandir(aside / f"file={file}"))
         if len(pieces) == 1:
@@ -207,7 +214,9 @@ def _value(job: Job, scan: Scan, index: int, reading: Reading | None, guard: str
         return f"CAST({value} AS {widening.storable(column.type)})"
     text, refuse = f"nullif(trim({value}), '')", f"error('{_REFUSED}')"
     if reading.type == "VARCHAR":
-        typed = f"CASE WHEN {value} = '' THEN '' ELSE {text} END" if scan.trim else value
+        padded = " OR ".join(f"{end}({value}, '{space}')" for space in _SPACES for end in ("prefix", "suffix"))
+        trimmed = f"CASE WHEN {padded} THEN nullif(trim({value}, '{_SPACES}'), '') ELSE {value} END"
+        typed = trimmed if scan.trim else value
     elif column.name.lower() in job.declared:
         exact = readings.convert_declared(text, reading, job.spec)
         typed = f"CASE WHEN {text} IS NOT NULL THEN coalesce({exact}, {refuse}) END"

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from forerun.project.sources import kinds, widening
 from forerun.project.sources.kinds import COMMAS, DATES, NONE, NOT_ISO, NUMBERS, POINTS, WHOLE, Kind
 from forerun.project.sources.spec import SourceSpec
-from forerun.sql import quoting
 
 _TIMESTAMPTZ = "TIMESTAMP WITH TIME ZONE"
+_EXACT_MEMBER = r"\b(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL\(\d+,\d+\))(?=[\[,)])"
 _DECIMAL_HINT = 'decimal = "," or decimal = "."'
-_DATE_HINT = 'date_format = "%d/%m/%Y" or "%m/%d/%Y", spelled as the file does'
+_DATE_HINT = 'a date_format such as "%d/%m/%Y" or "%m/%d/%Y"'
 
 
 class Reading(NamedTuple):
@@ -92,6 +92,8 @@ def convert_declared(value: str, reading: Reading, spec: SourceSpec) -> str:
         if type_ in ("DATE", "TIMESTAMP_S", "TIMESTAMP_MS"):
             tests.append(f"{typed}::TIMESTAMP = try_cast({text} AS TIMESTAMP)")
         exact = " AND ".join(tests)
+    elif (loose := re.sub(_EXACT_MEMBER, "DOUBLE", type_)) != type_:
+        exact = f"try_cast({typed} AS {loose}) IS NOT DISTINCT FROM try_cast({text} AS {loose})"
     else:
         return typed
     return f"CASE WHEN {exact} THEN {typed} END"
@@ -103,15 +105,15 @@ def _normalized(value: str, reading: Reading, spec: SourceSpec) -> str:
         thousands = "," if reading.decimal == "." else "."
         # Only marks that stand between groups of three are dropped: a stray 1,5 among points must not become 15.
         grouped = rf"-?[1-9]\d?\d?([{thousands}]\d\d\d)+([{reading.decimal}]\d*)?"
-        return f"""list_transform([{kinds.undressed(value)}], lambda bare: replace(CASE
-            WHEN regexp_full_match(bare, '{grouped}') THEN replace(bare, '{thousands}', '')
-            ELSE replace(bare, '{thousands}', '?') END, ',', '.'))[1]"""
+        plain = value if reading.decimal == "." else f"replace({value}, ',', '.')"
+        return f"""CASE WHEN regexp_full_match({value}, '-?[0-9]+([{reading.decimal}][0-9]+)?') THEN {plain}
+            ELSE list_transform([{kinds.undressed(value)}], lambda bare: replace(CASE
+                WHEN regexp_full_match(bare, '{grouped}') THEN replace(bare, '{thousands}', '')
+                ELSE replace(bare, '{thousands}', '?') END, ',', '.'))[1] END"""
     if reading.first:
-        parsed = [kinds.numeric_date(value, reading.first, "%m" if reading.first == "%d" else "%d")]
-        if spec.date_format:
-            stated = f"try_strptime({value}, {quoting.string(spec.date_format)})"
-            parsed.insert(0, f"CASE WHEN year({stated}) > 99 OR {value} LIKE '%0001%' THEN {stated} END")
-        return f"coalesce({', '.join(f'({day})::VARCHAR' for day in (*parsed, kinds.named_date(value)))}, {value})"
+        stated = [kinds.stated_date(value, spec.date_format)] if spec.date_format else []
+        days = (*stated, kinds.numeric_date(value, reading.first), kinds.named_date(value))
+        return f"coalesce({', '.join(f'({day})::VARCHAR' for day in days)}, {value})"
     return value
 
 

@@ -21,8 +21,9 @@ from forerun.sql import quoting
 _LARGEST_OBJECT = 64 << 20
 _STRINGS = ("VARCHAR", "DATE", "TIME", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 _SCALARS = (*_STRINGS, "BIGINT", "DOUBLE", "BOOLEAN", widening.UNKNOWN)
-# Inside a nested value, these are the types that DuckDB may choose at the cost of digits or of the order of a date.
-_LOSSY = ("DOUBLE", "DATE", "TIME", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
+# Inside a nested value, DuckDB may choose these at the cost of digits or of the order of a date; and it gives JSON
+# for a list that is always empty, which must not keep another file from giving it a type.
+_DOUBTED = ("DOUBLE", "DATE", "TIME", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "JSON")
 
 
 def open_records(job: Job, path: str) -> Raw:
@@ -59,7 +60,7 @@ def _read_as(types: dict[str, str]) -> str:
 
 def _structure(job: Job, path: str, readable: str, options: str) -> list[tuple[str, str]]:
     with raw.open_text(job, path) as text:
-        if re.fullmatch(r"\s*\[\s*\]\s*", text.read(64)):
+        if re.fullmatch(r"\s*(\[\s*\]\s*)?", text.read(64)) and not text.read(1):
             return []
     describe = f"DESCRIBE FROM read_json({raw.file_list([readable])}, hive_partitioning = false, sample_size = -1"
     describe += f"{options}, field_appearance_threshold = 0"
@@ -68,18 +69,22 @@ def _structure(job: Job, path: str, readable: str, options: str) -> list[tuple[s
     except duckdb.BinderException:
         # Records with very many keys look like a map to DuckDB.
         rows = job.connection.execute(describe + ", map_inference_threshold = -1)").fetchall()
+    if any("\0" in name + type_ for name, type_, *_ in rows):
+        raise ProjectError("a key in this file holds the character \\u0000", job.place(path), "rename the key")
     return [(name, type_) for name, type_, *_ in rows]
 
 
 def _column(job: Job, path: str, options: str, name: str, type_: str) -> RawColumn:
-    parsed = job.connection.sqltype(type_)
-    if type_ in _SCALARS or (name.lower() in job.declared and not widening.members(parsed)):
-        return RawColumn(name, quoted=type_ in _STRINGS and name.lower() not in job.declared)
-    leaves = list(_leaves(parsed, "[value]"))
+    parsed, declared = job.connection.sqltype(type_), job.declared.get(name.lower())
+    if declared == "JSON":
+        return RawColumn(name, declared)
+    if type_ in _SCALARS or declared == "VARCHAR" or (declared and not widening.members(parsed)):
+        return RawColumn(name, quoted=type_ in _STRINGS and not declared)
+    leaves = list(_leaves(parsed, "[value]")) if widening.members(parsed) else []
     if not leaves:
         return RawColumn(name, type_)
     as_text = _retyped(parsed, iter(["VARCHAR"] * len(leaves)))
-    texts = " || ".join(f"list_transform({leaf}, lambda text: ({at}, text))" for at, leaf in enumerate(leaves))
+    texts = " || ".join(f"list_transform({leaf}, lambda text: ({at}, text))" for at, (leaf, _) in enumerate(leaves))
     reader = f"read_json({raw.file_list([path])}, hive_partitioning = false{options}{_read_as({name: as_text})})"
     seen = dict(
         job.connection.execute(f"""
@@ -87,15 +92,20 @@ def _column(job: Job, path: str, options: str, name: str, type_: str) -> RawColu
             FROM (SELECT pair[1] AS leaf, pair[2] AS text FROM (SELECT unnest({texts}) AS pair FROM {reader} t(value)))
             GROUP BY leaf""").fetchall()
     )
-    found = (Kind(seen.get(at, 0)) for at in range(len(leaves)))
-    types = ("VARCHAR" if each & kinds.NOT_ISO else readings.infer(each) for each in found)
+    types = (_leaf_type(was, Kind(seen.get(at, 0))) for at, (_, was) in enumerate(leaves))
     return RawColumn(name, str(job.connection.sqltype(_retyped(parsed, types))))
 
 
-def _leaves(type_: DuckDBPyType, items: str) -> Iterator[str]:
-    """For each lossy type inside `type_`, SQL for a list of its values, given a list of `items` of `type_`."""
-    if str(type_) in _LOSSY:
-        yield items
+def _leaf_type(was: str, seen: Kind) -> str:
+    if was == "JSON":
+        return was if seen else widening.UNKNOWN
+    return "VARCHAR" if seen & kinds.NOT_ISO else readings.infer(seen)
+
+
+def _leaves(type_: DuckDBPyType, items: str) -> Iterator[tuple[str, str]]:
+    """Each doubted type inside `type_`, after SQL for a list of its values, given a list of `items` of `type_`."""
+    if str(type_) in _DOUBTED:
+        yield items, str(type_)
     for name, child in widening.members(type_):
         if type_.id == "struct":
             inner = f"list_transform({items}, lambda item: struct_extract(item, {quoting.string(name)}))"
@@ -107,10 +117,10 @@ def _leaves(type_: DuckDBPyType, items: str) -> Iterator[str]:
 
 
 def _retyped(type_: DuckDBPyType, leaves: Iterator[str]) -> str:
-    """`type_` with each lossy type inside it replaced by the next of `leaves`."""
+    """`type_` with each doubted type inside it replaced by the next of `leaves`."""
     if inside := widening.members(type_):
         return widening.nested(type_.id, [(name, _retyped(child, leaves)) for name, child in inside])
-    return next(leaves) if str(type_) in _LOSSY else str(type_)
+    return next(leaves) if str(type_) in _DOUBTED else str(type_)
 
 
 def _locate(job: Job, path: str, columns: tuple[RawColumn, ...], column: int, value: str) -> Place:
@@ -135,7 +145,7 @@ def _explain(job: Job, path: str, error: duckdb.Error) -> ProjectError:
     if "duplicate key" in text:
         message = f"an object has the key {text.rpartition('duplicate key ')[2]} twice"
         return ProjectError(message, job.place(path), "rename one: keys that differ only in letter case are the same")
-    hint = "forerun reads one object a line, or one array of objects"
+    hint = "forerun reads one object a line, or one array of objects; a key may not be empty"
     return ProjectError("this file does not hold rows as JSON objects", job.place(path), f"{hint}\n{text}")
 
 

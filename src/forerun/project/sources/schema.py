@@ -10,11 +10,13 @@ from operator import or_
 from forerun.errors import Place, ProjectError, did_you_mean
 from forerun.project.sources import folders, kinds, parsing, readings, widening
 from forerun.project.sources.kinds import NONE, Kind
-from forerun.project.sources.manifest import Shape
+from forerun.project.sources.manifest import Access, Shape
 from forerun.project.sources.parsing import Draft
 from forerun.project.sources.raw import Job
 from forerun.project.sources.readings import Reading, Unclear
 from forerun.sql import quoting
+
+_KEPT_BY_PARQUET = ("VARCHAR", "BIGINT", "INTEGER", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP")
 
 
 @dataclass
@@ -92,27 +94,26 @@ def stored(shape: Shape, in_place: bool) -> list[tuple[str, str, str]]:
     return [(column.name, f"c{at}", reading.type if reading else column.type) for at, (column, reading) in pairs]
 
 
-def values(job: Job, columns: dict[str, Unified], shape: Shape, in_place: bool) -> tuple[str | None, ...]:
-    """SQL for each of the source's columns over a file's Parquet; None for those that the file lacks."""
-    found = {}
+def access(job: Job, columns: dict[str, Unified], shape: Shape, in_place: bool) -> Access:
+    """How to get the source's columns from a file's Parquet."""
+    types, values = {}, {}
     for name, inner, type_ in stored(shape, in_place):
         if column := columns.get(name.lower()):
             value = f"part.{quoting.name(inner)}"
-            # Parquet gives a few types back as others.
-            if not in_place and type_ not in _KEPT:
+            if not in_place and type_ not in _KEPT_BY_PARQUET:
                 value = f"CAST({value} AS {type_})"
-            found[name.lower()] = widening.cast(job.connection, value, type_, column.type)
-    return tuple(map(found.get, columns))
-
-
-_KEPT = ("VARCHAR", "BIGINT", "INTEGER", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
+            types[name.lower()] = type_
+            values[name.lower()] = widening.cast(job.connection, value, type_, column.type)
+    return Access(tuple(types.get(key, "") for key in columns), tuple(map(values.get, columns)))
 
 
 def _settle_type(job: Job, column: Unified) -> None:
     declared = job.declared.get(column.name.lower())
     inferred = [readings.infer(column.kinds)] if column.kinds & ~Kind.BLANK else []
     widest = reduce(partial(widening.widen, job.connection), inferred + column.types, widening.UNKNOWN)
-    column.type = declared or (column.fallback if widest == widening.UNKNOWN else widest)
+    column.type = declared or (
+        column.fallback if widest == widening.UNKNOWN else widening.filled_in(job.connection, widest)
+    )
     column.text_type = column.type if declared or column.type == "VARCHAR" or not inferred else inferred[0]
 
 

@@ -65,6 +65,15 @@ def nested(kind: str, inside: list[tuple[str, str]]) -> str:
     return f"{inside[0][1]}[]" if kind == "list" else f"MAP({inside[0][1]}, {inside[1][1]})"
 
 
+def filled_in(connection: duckdb.DuckDBPyConnection, type_: str) -> str:
+    """`type_` with JSON for each member that no file has a value of, as DuckDB has it for an empty list."""
+    if UNKNOWN not in type_:
+        return type_
+    parsed = connection.sqltype(type_)
+    inside = [(name, filled_in(connection, str(child))) for name, child in members(parsed)]
+    return str(connection.sqltype(nested(parsed.id, inside))) if inside else "JSON" if type_ == UNKNOWN else type_
+
+
 def widen(connection: duckdb.DuckDBPyConnection, left: str, right: str) -> str:
     """A type for the values of both. Where that holds only for most values, as with DOUBLE, the caller checks them."""
     if left == right or right == UNKNOWN:
