@@ -1,0 +1,3 @@
+select aid, day, weekday, hour, count(*) as calls
+from extract_ts
+group by aid, day, weekday, hour

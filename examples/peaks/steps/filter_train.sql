@@ -1,0 +1,1 @@
+select * from calc_num where day < $test_from

@@ -1,0 +1,1 @@
+select * from locate_test where region in $regions

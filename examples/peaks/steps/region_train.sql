@@ -1,0 +1,1 @@
+select * from locate_train where region in $regions

@@ -1,0 +1,108 @@
+"""What all commands share: their common options, and how results and errors leave the process."""
+
+from __future__ import annotations
+
+import functools
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+import msgspec
+
+from forerun.errors import ForerunError, ProjectError
+from forerun.project.params import Typed
+from forerun.run.options import Options
+from forerun.run.reports import Problem
+from forerun.show.tables import printable
+
+Command = Callable[..., None]
+_INTERRUPTED = 130
+
+WORKFLOW = click.option("--workflow", "-w", multiple=True, metavar="NAME", help="Only this workflow. May be repeated.")
+SELECT = click.option(
+    "--select",
+    "-s",
+    multiple=True,
+    metavar="STEP",
+    help="Only these outputs: step, +step, step+, a glob, or meta.KEY=VALUE.",
+)
+PARAM = click.option(
+    "--param", "-p", "params", multiple=True, metavar="NAME=VALUE", help="Set a param. May be repeated."
+)
+WAREHOUSE = click.option(
+    "--warehouse",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Use this DuckDB file, and write no `to` files.",
+)
+AS_WRITTEN = click.option("--as-written", is_flag=True, help="Run each step as its text, with no rewrite.")
+DISABLE = click.option("--disable", multiple=True, metavar="RULE", help="Leave this rule out. May be repeated.")
+
+
+@dataclass(frozen=True)
+class Call:
+    root: Path
+    options: Options
+    json: bool
+
+    def show(self, report: object, lines: Iterable[str]) -> None:
+        if self.json:
+            click.echo(_ENCODER.encode(report))
+        else:
+            click.echo(printable("\n".join(lines), keep="\n"))
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+
+
+def complain(problem: Problem) -> None:
+    click.echo(click.style("error: ", fg="red", bold=True) + printable(problem.text, keep="\n"), err=True)
+
+
+def _params(pairs: Iterable[str]) -> dict[str, object]:
+    params: dict[str, object] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise ProjectError(f'--param "{name}" has no value', hint="write it as --param NAME=VALUE")
+        params[name.strip().removeprefix("$")] = Typed(value)
+    return params
+
+
+def command(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Gives a command the project's folder, `--json` and `options`, and turns errors into messages."""
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def call(folder: Path, json: bool, **given: Any) -> None:
+            signals: list[int] = []
+
+            def stop(number: int, frame: object) -> NoReturn:
+                signals.append(number)
+                raise KeyboardInterrupt
+
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, stop)
+            try:
+                common = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
+                common["params"] = _params(common.get("params", ()))
+                function(Call(folder, Options(**common), json), **given)
+            except (Exception, KeyboardInterrupt) as error:
+                if signals:  # DuckDB turns an interrupt into an error of its own
+                    click.echo("interrupted: the outputs are those of the last run that committed", err=True)
+                    sys.exit(_INTERRUPTED)
+                if not isinstance(error, ForerunError):
+                    raise
+                complain(problem := Problem.of(error))
+                if json:
+                    click.echo(_ENCODER.encode({"errors": [problem]}))
+                sys.exit(error.exit_status)
+
+        decorated: Command = click.option("--json", is_flag=True, help="Print one JSON object.")(call)
+        for option in reversed(options):
+            decorated = option(decorated)
+        return click.argument("folder", default=".", type=click.Path(path_type=Path))(decorated)
+
+    return decorate

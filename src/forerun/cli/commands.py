@@ -1,0 +1,133 @@
+"""The commands. Each imports what it needs when it is called, so that a run with nothing to do stays quick."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+
+import click
+
+from forerun.cli.calling import AS_WRITTEN, DISABLE, PARAM, SELECT, WAREHOUSE, WORKFLOW, Call, command, complain
+from forerun.run import runner, status
+from forerun.run.context import opened
+from forerun.show import progress, text
+
+_ROWS_ON_A_TERMINAL = 100
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="forerun", prog_name="forerun")
+def main() -> None:
+    """Run a folder of SQL steps as one optimized plan.
+
+    Every command takes the project's folder first, by default the current one.
+    """
+
+
+@main.command("init")
+@command()
+def init_command(call: Call) -> None:
+    """Make a small project that runs."""
+    from forerun.project.scaffold import create
+
+    files = create(call.root)
+    lines = [*(f"wrote {call.root / name}" for name in files), f"\nnext: forerun run {shlex.quote(str(call.root))}"]
+    call.show({"folder": str(call.root), "files": files}, lines)
+
+
+@main.command("run")
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE)
+@click.option("--full", is_flag=True, help="Rebuild the outputs even if nothing has changed.")
+def run_command(call: Call) -> None:
+    """Bring the outputs up to date."""
+    with progress.display() as shown:
+        report = runner.run(call.root, call.options, shown)
+    call.show(report, text.run(report))
+    for problem in report.errors:
+        complain(problem)
+    sys.exit(max((problem.exit_status for problem in report.errors), default=0))
+
+
+@main.command("explain")
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE)
+@click.option("--stage", type=click.Choice(["lift", "rewrite", "execute"]), help="Show one stage; execute has the SQL.")
+@click.option("--analyze", is_flag=True, help="Run the plan, publishing nothing, and show actual rows and seconds.")
+@click.option("--format", type=click.Choice(["text", "svg", "json"]), default="text", show_default=True)
+def explain_command(call: Call, stage: str | None, analyze: bool, format: str) -> None:
+    """Show the plan before and after, and the rewrites."""
+    from forerun.run.explaining import explain
+    from forerun.show import plans, svg
+
+    with opened(call.root, call.options) as context:
+        report = explain(context, analyze)
+    lines = [svg.draw(report, stage)] if format == "svg" else plans.explain(report, stage)
+    Call(call.root, call.options, call.json or format == "json").show(report, lines)
+
+
+@main.command("query")
+@command(WORKFLOW, PARAM, WAREHOUSE)
+@click.option("--sql", required=True, help="One SELECT.")
+@click.option("--limit", type=click.IntRange(min=0), help="Show at most so many rows. [default: 100 on a terminal]")
+def query_command(call: Call, sql: str, limit: int | None) -> None:
+    """Run ad-hoc SQL over any source or step."""
+    from forerun.run.querying import query, rows_of
+
+    if limit is None and sys.stdout.isatty() and not call.json:
+        limit = _ROWS_ON_A_TERMINAL
+    with opened(call.root, call.options) as context:
+        relation = query(context, sql)
+        rows, total = rows_of(relation if limit is None else relation.limit(limit)), len(relation)
+    call.show(rows, text.rows(rows, total))
+
+
+@main.command("check")
+@command(PARAM, WAREHOUSE)
+def check_command(call: Call) -> None:
+    """Validate the project without running it."""
+    from forerun.run.checking import check
+
+    with opened(call.root, call.options) as context:
+        report = check(context)
+    call.show(report, text.check(report))
+
+
+@main.command("verify")
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE)
+def verify_command(call: Call) -> None:
+    """Recompute as written, and show the rows that differ."""
+    from forerun.run.verifying import verify
+
+    with opened(call.root, call.options) as context:
+        report = verify(context)
+    call.show(report, text.verify(report))
+    sys.exit(0 if report.ok else 1)
+
+
+@main.command("status")
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE)
+def status_command(call: Call) -> None:
+    """Show what is stale and why, and the last runs."""
+    with opened(call.root, call.options) as context:
+        report = status.status(context)
+    call.show(report, text.status(report))
+
+
+@main.command("lineage")
+@command(WORKFLOW, PARAM)
+@click.option("--column", required=True, metavar="STEP.COLUMN", help="A column of a source or step.")
+def lineage_command(call: Call, column: str) -> None:
+    """Show where a column comes from and where it goes."""
+    from forerun.run.tracing import lineage
+
+    with opened(call.root, call.options) as context:
+        report = lineage(context, column)
+    call.show(report, text.lineage(report))
+
+
+@main.command("prune")
+@command(WAREHOUSE)
+def prune_command(call: Call) -> None:
+    """Drop the tables of outputs that have left the project."""
+    with opened(call.root, call.options, write=True) as context:
+        report = status.prune(context)
+    call.show(report, text.prune(report))

@@ -1,0 +1,257 @@
+"""How many rows each node gives. Columns are traced to the relations that they come from, whose samples then answer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import expm1, prod
+from typing import NamedTuple
+
+from forerun.cost.statistics import Population, Statistics
+from forerun.plan import functions, types
+from forerun.plan.expressions import Call, Column, Expr, Literal, columns_in, conjuncts, substitute, test
+from forerun.plan.nodes import (
+    Aggregate,
+    Filter,
+    Join,
+    Limit,
+    Node,
+    Project,
+    Scan,
+    SetOperation,
+    Shared,
+    SidedJoin,
+    Unnest,
+    Values,
+    Window,
+)
+from forerun.plan.properties import equated, matches_once
+from forerun.plan.traverse import fold
+
+_ANY = float("inf")
+_GUESSES = {"=": 0.1, functions.SAME: 0.1, "in": 0.25, "is null": 0.1, "is not null": 0.95, "!=": 0.9, "or": 0.6}
+_GUESS = 0.4
+_LIST_LENGTH = 4
+_LARGEST_TRACED = 60
+_MOST_TRACED_CONDITIONS = 12
+_MOST_POPULATIONS = 64
+
+
+class Trace(NamedTuple):
+    """A column as an expression over one of a node's populations, and a bound on its distinct values."""
+
+    population: int = -1
+    value: Expr | None = None
+    most: float = _ANY
+
+
+class Size(NamedTuple):
+    rows: float
+    traces: tuple[Trace, ...]
+    populations: tuple[Population, ...] = ()
+    joined: tuple[tuple[float, float], ...] = ()
+    """For a join, each hash join in turn: the rows of its larger and of its smaller side."""
+
+
+def _product(sizes: Sequence[Size]) -> Size:
+    traces: list[Trace] = []
+    populations: list[Population] = []
+    for size in sizes:
+        if len(populations) > _MOST_POPULATIONS:
+            traces += [Trace(most=min(t.most, size.rows)) for t in size.traces]
+            continue
+        traces += [Trace(t.population + len(populations), t.value, min(t.most, size.rows)) for t in size.traces]
+        populations += size.populations
+    return Size(min(1e30, prod(size.rows for size in sizes)), tuple(traces), tuple(populations))
+
+
+def _trace(expr: Expr, size: Size) -> Trace:
+    if isinstance(expr, Column):
+        return size.traces[expr.index]
+    below = {index: size.traces[index] for index in expr.columns}
+    most = prod(min(trace.most, 1e15) for trace in below.values())
+    values = {index: trace.value for index, trace in below.items() if trace.value is not None}
+    populations = {trace.population for trace in below.values()}
+    if len(populations) != 1 or len(values) < len(below) or sum(v.size for v in values.values()) > _LARGEST_TRACED:
+        return Trace(most=min(most, 3 if expr.type == types.BOOLEAN else _ANY))
+    return Trace(populations.pop(), substitute(expr, values), most)
+
+
+def _drawn(values: float, draws: float) -> float:
+    """How many of so many equally likely values so many rows hold."""
+    return max(1.0, -values * expm1(-draws / values))
+
+
+class Cardinalities:
+    def __init__(self, statistics: Statistics, recorded: Mapping[str, float]) -> None:
+        self._statistics = statistics
+        self._recorded = recorded
+        self._sizes: dict[str, Size] = {}
+
+    def size(self, node: Node) -> Size:
+        return fold(node, self._derive, self._sizes)
+
+    def _derive(self, node: Node, inputs: list[Size]) -> Size:
+        size = self._estimate(node, inputs)
+        return size._replace(rows=max(1.0, self._recorded.get(node.fingerprint, size.rows)))
+
+    def _estimate(self, node: Node, inputs: list[Size]) -> Size:
+        unknown = (Trace(),) * node.width
+        below = inputs[0] if inputs else Size(1, unknown)
+        match node:
+            case Scan(relation):
+                traces = tuple(Trace(0, value) for value in self._statistics.columns(node))
+                return Size(self._statistics.relations[relation].rows, traces, (Population(relation),))
+            case Values():
+                return Size(len(node.rows), unknown)
+            case Shared():
+                return below
+            case Filter(_, conditions):
+                return self._filter(below, conditions)
+            case Project(_, values):
+                return below._replace(traces=tuple(_trace(value, below) for value in values))
+            case Join():
+                return self._join(node, inputs)
+            case SidedJoin():
+                return self._sided_join(node, inputs)
+            case Aggregate(_, keys, _, sets):
+                rows = sum(self.groups(below, [keys[i] for i in s]) for s in sets or [range(len(keys))])
+                traces = (*(_trace(key, below) for key in keys), *unknown[len(keys) :])
+                return Size(rows, traces, below.populations)
+            case Window() | Unnest():
+                rows = below.rows * (_LIST_LENGTH if isinstance(node, Unnest) else 1)
+                return Size(rows, below.traces + unknown[len(below.traces) :], below.populations)
+            case Limit(count=count) if count is not None:
+                return below._replace(rows=min(below.rows, count))
+            case SetOperation("union all"):
+                largest, rows = max(inputs, key=lambda size: size.rows), sum(size.rows for size in inputs)
+                traces = tuple(t if t.value else Trace(most=t.most * len(inputs)) for t in largest.traces)
+                return Size(rows, traces, largest.populations)
+            case SetOperation() | Limit():
+                return below._replace(rows=below.rows / 2)
+        return Size(max((size.rows for size in inputs), default=1000), unknown)
+
+    def _filter(self, size: Size, conditions: Sequence[Expr]) -> Size:
+        rows, populations = size.rows, list(size.populations)
+        traced: dict[int, list[tuple[Expr, Expr]]] = defaultdict(list)
+        guessed: list[Expr] = []
+        for condition in conditions:
+            trace = _trace(condition, size)
+            if trace.value and len(populations[trace.population].conditions) < _MOST_TRACED_CONDITIONS:
+                traced[trace.population].append((condition, trace.value))
+            else:
+                guessed.append(condition)
+        for index, pairs in traced.items():
+            before = populations[index]
+            after = before._replace(conditions=conjuncts([*before.conditions, *(value for _, value in pairs)]))
+            had, has = self._statistics.rows(before), self._statistics.rows(after)
+            if had and has is not None:
+                rows, populations[index] = rows * has / had, after
+            else:
+                guessed += [condition for condition, _ in pairs]
+        shares = sorted(_GUESSES.get(c.name, _GUESS) if isinstance(c, Call) else 0.5 for c in guessed)
+        rows *= prod(share ** (0.5**rank) for rank, share in enumerate(shares))  # conditions tend to go together
+        return Size(rows, size.traces, tuple(populations))
+
+    def _distinct(self, size: Size, exprs: Sequence[Expr]) -> float:
+        """How many combinations `exprs` could take, however many rows there are."""
+        together: dict[tuple[int, frozenset[int]], list[Trace]] = defaultdict(list)
+        count = 1.0
+        for trace in dict.fromkeys(_trace(expr, size) for expr in exprs):
+            if trace.value is None:
+                count *= min(trace.most, max(1, size.rows / 10))
+            else:
+                whole = self._statistics.is_whole(size.populations[trace.population].relation)
+                together[trace.population, frozenset() if whole else trace.value.columns].append(trace)
+        by_population: dict[int, float] = defaultdict(lambda: 1.0)
+        for (index, _), traces in together.items():
+            population = size.populations[index]
+            values = tuple(sorted((t.value for t in traces if t.value), key=lambda value: value.key))
+            guess = self._statistics.relations[population.relation].rows ** (1 - 0.5 ** len(values))
+            seen = self._statistics.distinct(population, values) or guess
+            by_population[index] *= min(seen, prod(min(trace.most, 1e15) for trace in traces))
+        for index, found in by_population.items():
+            count *= min(found, self._statistics.relations[size.populations[index].relation].rows)
+        return min(1e30, max(1.0, count))
+
+    def groups(self, size: Size, keys: Sequence[Expr]) -> float:
+        values = self._distinct(size, keys)
+        return min(size.rows, values) if len(keys) < 2 else _drawn(values, size.rows)
+
+    def _overlap(self, wide: Size, key: Expr, narrow: Size, other: Expr) -> float:
+        """The share of `narrow`'s rows whose key lies in the range of `wide`'s, as a calendar outlasts the sales."""
+        mine, theirs = _trace(key, wide), _trace(other, narrow)
+        if not (mine.value and theirs.value and (key.type in types.INTEGERS or key.type == types.DATE)):
+            return 1.0
+        population = narrow.populations[theirs.population]
+        if not population.conditions or not self._statistics.is_whole(population.relation):
+            return 1.0
+        extent = self._statistics.extent(Population(wide.populations[mine.population].relation), mine.value)
+        if extent is None:
+            return 1.0
+        bounds = [
+            test(name, theirs.value, Literal(key.type, end)) for name, end in zip((">=", "<="), extent, strict=True)
+        ]
+        inside = self._statistics.rows(population._replace(conditions=conjuncts([*population.conditions, *bounds])))
+        return min(1.0, (inside or 1) / (self._statistics.rows(population) or 1))
+
+    def _link(self, both: Size, one: Size, other: Size, pairs: Sequence[tuple[Expr, Expr]]) -> tuple[float, float]:
+        """The share of pairs of rows that equalities keep, and the number of key values that both sides have."""
+        if one.rows < other.rows:
+            one, other, pairs = other, one, [(b, a) for a, b in pairs]
+        wide, narrow = both._replace(rows=one.rows), both._replace(rows=other.rows)
+        overlap = self._overlap(wide, pairs[0][0], narrow, pairs[0][1])
+        mine = self._distinct(wide, [a for a, _ in pairs])
+        theirs = max(1.0, min(other.rows, self._distinct(narrow, [b for _, b in pairs])) * overlap)
+        return overlap / max(min(mine, one.rows) if len(pairs) > 1 else mine, theirs), min(mine, theirs)
+
+    def _join(self, node: Join, inputs: list[Size]) -> Size:
+        both, offsets = _product(inputs), node.offsets
+        spans = [frozenset(range(offsets[i], offsets[i + 1])) for i in range(len(inputs))]
+        owner = [position for position, span in enumerate(spans) for _ in span]
+        edges: dict[tuple[int, int], list[tuple[Expr, Expr]]] = defaultdict(list)
+        others = []
+        for condition in node.conditions:
+            touched = sorted({owner[index] for index in condition.columns})
+            if len(touched) == 2 and (found := equated([condition], spans[touched[0]])):
+                edges[touched[0], touched[1]].append(found[0][:2])
+            else:
+                others.append(condition)
+        traces = list(both.traces)
+        shares: dict[int, dict[int, float]] = defaultdict(dict)
+        for (i, j), pairs in edges.items():
+            share, common = self._link(both, inputs[i], inputs[j], pairs)
+            shares[i][j] = shares[j][i] = share
+            for key in (key for pair in pairs for key in pair if isinstance(key, Column)):
+                traces[key.index] = traces[key.index]._replace(most=min(traces[key.index].most, common))
+        # As DuckDB would: stream the largest input, and join next whichever leaves the fewest rows.
+        waiting = sorted(range(len(inputs)), key=lambda i: inputs[i].rows)
+        first = waiting.pop()
+        rows, reach, steps = inputs[first].rows, dict(shares[first]), []
+        while waiting:
+            chosen = min(
+                waiting, key=lambda i: (i not in reach and inputs[i].rows > 1, reach.get(i, 1) * inputs[i].rows)
+            )
+            waiting.remove(chosen)
+            steps.append((max(rows, inputs[chosen].rows), min(rows, inputs[chosen].rows)))
+            rows = min(1e30, max(1.0, rows * inputs[chosen].rows * reach.get(chosen, 1)))
+            reach.update({i: min(share, reach.get(i, 1)) for i, share in shares[chosen].items()})
+        return self._filter(Size(rows, tuple(traces), both.populations), others)._replace(joined=tuple(steps))
+
+    def _sided_join(self, node: SidedJoin, inputs: list[Size]) -> Size:
+        (left, right), both = inputs, _product(inputs)
+        pairs = [pair[:2] for pair in equated(node.expressions, node.left_columns) if pair[1].columns]
+        share, common = self._link(both, left, right, pairs) if pairs else (_GUESS, _ANY)
+        traces = both.traces[:left_width] if (left_width := node.left.width) == node.width else both.traces
+        if node.kind in ("semi", "anti"):
+            kept = min(1.0, common / self._distinct(left, [key for key, _ in pairs])) if pairs else 0.5
+            keys = columns_in(key for key, _ in pairs if isinstance(key, Column)) if node.kind == "semi" else ()
+            traces = tuple(t._replace(most=min(t.most, common)) if i in keys else t for i, t in enumerate(traces))
+            rows = left.rows * (kept if node.kind == "semi" else max(0.1, 1 - kept))
+        elif node.kind == "mark":
+            rows, traces = left.rows, (*traces[:left_width], Trace(most=3))
+        elif node.kind in ("left", "full") and not matches_once(node, 1):
+            rows = max(left.rows, right.rows * (node.kind == "full"), both.rows * share)
+        else:
+            rows = left.rows + right.rows * (node.kind == "full")
+        return Size(rows, traces, both.populations, ((max(left.rows, right.rows), min(left.rows, right.rows)),))

@@ -1,0 +1,188 @@
+"""What a node costs: amounts of a few kinds of work, each at its price in seconds."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from math import log2
+
+from forerun.cost.cardinality import Cardinalities, Size
+from forerun.cost.statistics import Statistics
+from forerun.plan import functions, types
+from forerun.plan.expressions import Call, Expr, parts_of
+from forerun.plan.nodes import (
+    Aggregate,
+    Join,
+    Limit,
+    Node,
+    Opaque,
+    Scan,
+    SetOperation,
+    Shared,
+    SidedJoin,
+    Unnest,
+    Window,
+)
+from forerun.plan.properties import equated
+from forerun.plan.traverse import fold, until_shared
+
+Work = dict[str, float]
+
+# Seconds of one core for one unit. A word is 8 bytes of one row.
+DEFAULT_PRICES: Mapping[str, float] = {
+    "decode": 3.5e-9,  # a word read from a file
+    "read": 0.5e-9,  # a word read from memory
+    "write": 5e-9,  # a word kept in memory
+    "compute": 1e-9,  # a cheap function on a row
+    "build": 20e-9,  # a word put into a join's hash table
+    "probe": 4e-9,  # a row looked up in one that fits the cache
+    "group": 1.5e-9,  # a word of a row added to a group that is in the cache
+    "create": 45e-9,  # a word of a new group
+    "sort": 30e-9,  # a word sorted
+    "opaque": 8e-9,  # a word that enters an operator with no model
+    "node": 4e-5,  # a node for DuckDB to plan
+    "statement": 1.5e-3,  # a fragment
+}
+
+_CACHED_ROWS = 8_000
+_TEXT_WORK = 15
+_HEAVY_WORK = 60
+_HEAVY = (
+    "regexp",
+    "strftime",
+    "strptime",
+    "try_strptime",
+    "json",
+    "levenshtein",
+    "jaro",
+    "sha",
+    "md5",
+    "printf",
+    "format",
+)
+
+
+def words(column_types: Iterable[str]) -> float:
+    return sum(max(4, types.width(type)) for type in column_types) / 8
+
+
+def _call_work(call: Call) -> float:
+    involved = {call.type, *(arg.type for arg in call.args)}
+    if call.name in functions.MIRRORED or call.name in ("and", "or", "not", "is null", "is not null"):
+        return 2 if types.VARCHAR in involved else 0.5
+    if call.name == "in":
+        return min(len(call.args), 6)
+    if call.name.startswith(_HEAVY) or types.TIMESTAMPTZ in involved:
+        return _HEAVY_WORK
+    if involved & {types.TIMESTAMP, types.DATE}:
+        return 2.5
+    return _TEXT_WORK if call.name != "case" and any(types.width(type) > 8 for type in involved) else 1
+
+
+def expression_work(exprs: Iterable[Expr]) -> float:
+    """In cheap function calls a row. DuckDB computes a repeated part once."""
+    calls = {part for expr in exprs for part in parts_of(expr) if isinstance(part, Call) and part.columns}
+    return sum(map(_call_work, calls))
+
+
+def _misses(rows: float) -> float:
+    """How many times slower a hash table of so many rows is than one that fits the cache."""
+    return 1 + 1.3 * min(8, max(0, log2(rows / _CACHED_ROWS)))
+
+
+class CostModel:
+    """`noise` seeds a random factor on every cost, so that tests reach plans that true costs would not choose."""
+
+    def __init__(
+        self,
+        statistics: Statistics,
+        threads: int,
+        prices: Mapping[str, float] = DEFAULT_PRICES,
+        recorded: Mapping[str, float] | None = None,
+        noise: int | None = None,
+    ) -> None:
+        self.statistics = statistics
+        self.threads = threads
+        self.prices = prices
+        self.noise = noise
+        self.cardinalities = Cardinalities(statistics, recorded or {})
+        self._costs: dict[str, float] = {}
+
+    def rows(self, node: Node) -> float:
+        return self.cardinalities.size(node).rows
+
+    def cost(self, node: Node) -> float:
+        """Seconds to compute `node`, given that the shared nodes below it are there."""
+        return fold(node, lambda n, below: sum(below) + self._price(n, self._work(n)), self._costs, until_shared)
+
+    def storing(self, node: Node) -> float:
+        """Seconds to keep `node` for several readers, beyond computing it."""
+        return self._price(Shared(node), self._storing_work(node))
+
+    def bytes(self, node: Node) -> float:
+        return self.rows(node) * words(node.types) * 8
+
+    def work(self, node: Node) -> Work:
+        """All the work of a fragment that stores `node`."""
+        total: Counter[str] = Counter(self._storing_work(node))
+        stack = [node]
+        while stack:
+            total.update(self._work(below := stack.pop()))
+            stack.extend(until_shared(below))
+        return dict(total)
+
+    def _storing_work(self, node: Node) -> Work:
+        return {"write": self.rows(node) * words(node.types), "statement": 1}
+
+    def _price(self, node: Node, work: Work) -> float:
+        if self.noise is not None:
+            return random.Random(f"{self.noise}{node.fingerprint}").lognormvariate(0, 3)
+        return sum(amount * self.prices[kind] for kind, amount in work.items()) / self.threads
+
+    def _work(self, node: Node) -> Work:
+        size = self.cardinalities.size(node)
+        inputs = [self.cardinalities.size(child) for child in until_shared(node)]
+        seen = size.rows if isinstance(node, Join | SidedJoin) or not inputs else inputs[0].rows
+        work = {"node": 1.0, "compute": seen * expression_work(node.expressions)}
+        match node:
+            case Scan():
+                work["decode"] = size.rows * words(node.types)
+            case Shared():
+                work["read"] = size.rows * words(node.types)
+            case Join() | SidedJoin():
+                work |= self._join_work(node, size, inputs)
+            case Aggregate(_, keys, measures, sets):
+                width = words(key.type for key in keys) + len(measures)
+                work["group"] = seen * max(1, len(sets)) * (1 + width) * _misses(size.rows)
+                work["create"] = size.rows * width
+                for measure in measures:
+                    if measure.distinct:
+                        pairs = self.cardinalities.groups(inputs[0], [*keys, *measure.args])
+                        work["group"] += seen * (1 + width) * _misses(pairs)
+                        work["create"] += pairs * width
+                    elif measure.order or measure.name in ("median", "quantile_cont", "quantile_disc", "list"):
+                        work["sort"] = work.get("sort", 0) + seen
+            case Window(input, calls):
+                orders = {(call.partition, call.order) for call in calls}
+                work["sort"] = seen * len(orders) * (1 + words(input.types))
+            case Limit(_, order, count):
+                work["sort"] = min(seen, 10 * (count or seen)) * words(node.types) + seen * bool(order) / 10
+            case SetOperation(kind) if kind != "union all":
+                work["build"] = sum(below.rows for below in inputs) * (1 + words(node.types))
+            case Unnest():
+                work["write"] = size.rows * words(node.types)
+            case Opaque():
+                work["opaque"] = sum(below.rows for below in inputs) * words(node.types)
+        return work
+
+    def _join_work(self, node: Join | SidedJoin, size: Size, inputs: list[Size]) -> Work:
+        streamed = max(range(len(inputs)), key=lambda position: inputs[position].rows)
+        built = [words(child.types) for position, child in enumerate(node.inputs) if position != streamed]
+        width = 1 + sum(built) / len(built)
+        hashed = isinstance(node, Join) or equated(node.expressions, node.left_columns)
+        return {
+            "build": sum(smaller for _, smaller in size.joined) * width,
+            "probe": sum(larger * (_misses(smaller) if hashed else smaller / 4) for larger, smaller in size.joined),
+            "read": size.rows * (1 + sum(built)) * 2,
+        }

@@ -1,0 +1,116 @@
+"""forerun.toml, validated."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from forerun.errors import Place, ProjectError, did_you_mean
+from forerun.project.sources.spec import SourceSpec
+
+FILE_NAME = "forerun.toml"
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class StepSettings(_Table, frozen=True):
+    output: bool | None = None
+    to: str | None = None
+    meta: dict[str, Any] = {}
+    depends_on: list[str] = []
+    always: bool = False
+
+
+class WorkflowSettings(_Table, frozen=True):
+    outputs: list[str] | None = None
+    params: dict[str, Any] = {}
+    meta: dict[str, Any] = {}
+
+
+class Settings(_Table, frozen=True):
+    timezone: str = "UTC"
+    memory_limit: str | None = None
+    threads: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
+    params: dict[str, Any] = {}
+    sources: dict[str, SourceSpec] = {}
+    steps: dict[str, StepSettings] = {}
+    workflows: dict[str, WorkflowSettings] = {}
+
+
+_SECTIONS: dict[str, type[msgspec.Struct]] = {
+    "sources": SourceSpec,
+    "steps": StepSettings,
+    "workflows": WorkflowSettings,
+}
+_IN_TOML = {"str": "text", "int": "a whole number", "bool": "true or false", "array": "a list", "object": "a table"}
+
+
+def read_text(root: Path, path: str) -> str:
+    """A file of the project's code."""
+    try:
+        return (root / path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        place = Place(path, error.object.count(b"\n", 0, error.start) + 1)
+        raise ProjectError("this file is not UTF-8", place, "save it as UTF-8") from None
+    except OSError as error:
+        raise ProjectError(f"cannot read this file: {error.strerror}", Place(path)) from None
+
+
+class Config:
+    """The settings, and the text that they came from."""
+
+    def __init__(self, root: Path) -> None:
+        self._text = read_text(root, FILE_NAME) if (root / FILE_NAME).exists() else ""
+        try:
+            document = tomllib.loads(self._text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise self._syntax_error(str(error)) from None
+        for section, kind in _SECTIONS.items():
+            if isinstance(tables := document.get(section), dict):
+                document[section] = {name: self._convert(table, kind, section, name) for name, table in tables.items()}
+        self.settings: Settings = self._convert(document, Settings)
+        limit = self.settings.memory_limit
+        if limit is not None and not re.fullmatch(r"(?i)\s*\d+(\.\d+)?\s*([kmgt]i?b?|%)\s*", limit):
+            raise self.error(f'"{limit}" is not an amount of memory', "memory_limit", hint='write it like "8GB"')
+
+    def error(self, message: str, *keys: str, hint: str = "") -> ProjectError:
+        """An error at the last of `keys`, each of which is looked for after the one before."""
+        start = stop = 0
+        for key in keys:
+            if found := re.compile(rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(key)})(?![\w-])").search(
+                self._text, self._text.rfind("\n", 0, stop) + 1
+            ):
+                start, stop = found.span(1)
+        return ProjectError(message, Place.within(FILE_NAME, self._text, start, stop - start), hint)
+
+    def _syntax_error(self, message: str) -> ProjectError:
+        found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message)
+        if not found:
+            return ProjectError(f"invalid TOML: {message}", Place(FILE_NAME))
+        line = int(found[2])
+        return ProjectError(
+            f"invalid TOML: {found[1]}", Place(FILE_NAME, line, int(found[3]), self._text.split("\n")[line - 1])
+        )
+
+    def _convert(self, table: object, kind: type[msgspec.Struct], *keys: str) -> Any:
+        where = f" in [{'.'.join(keys)}]" if keys else ""
+        for key in table if isinstance(table, dict) else ():
+            if key not in kind.__struct_fields__:
+                hint = did_you_mean(key, kind.__struct_fields__) or f"the keys are: {', '.join(kind.__struct_fields__)}"
+                raise self.error(f'unknown key "{key}"{where}', *keys, key, hint=hint)
+        try:
+            return msgspec.convert(table, kind, from_attributes=True)
+        except msgspec.ValidationError as error:
+            cause, _, path = str(error).partition(" - at `$.")
+            key = re.split(r"[`.\[]", path)[0]
+            cause = re.sub(r"`(\w+)( \| null)?`", lambda found: _IN_TOML.get(found[1], found[1]), cause)
+            subject = f'"{key}"{where}' if key else f"[{'.'.join(keys)}]"
+            raise self.error(
+                f"wrong value for {subject}: {cause[0].lower()}{cause[1:]}", *keys, key or keys[-1]
+            ) from None

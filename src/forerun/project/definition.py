@@ -1,0 +1,240 @@
+"""What a project folder defines: its sources, steps, macros and workflows, and what reads what."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from forerun.errors import Place, ProjectError, did_you_mean
+from forerun.project.config import Config, StepSettings, read_text
+from forerun.project.parsed import Parsed
+from forerun.project.sources import listing
+from forerun.project.sources.spec import SourceSpec
+from forerun.sql import references as known
+from forerun.sql.references import MacroDefinition, Mention, References
+
+STATE_FOLDER = ".forerun"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    path: str
+    spec: SourceSpec
+
+
+@dataclass(frozen=True)
+class Macro:
+    name: str
+    path: str
+    definition: MacroDefinition
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    path: str
+    text: str
+    settings: StepSettings
+    references: References
+    macros: tuple[Macro, ...]
+    """Those that it reaches, each after the ones that it calls."""
+
+    @property
+    def sql(self) -> str:
+        return self.text[: self.references.end].rstrip()
+
+    @property
+    def all_references(self) -> list[References]:
+        return [self.references, *(macro.definition.references for macro in self.macros)]
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        return frozenset(name for found in self.all_references for name in found.functions)
+
+    @cached_property
+    def volatility(self) -> str:
+        """Why the step may give other rows from the same inputs, if it may."""
+        builtin = self.functions - {macro.name.lower() for macro in self.macros}
+        tables = {name.split()[0] for name in builtin if name.endswith(" as a table")}
+        unversioned = sorted((builtin & known.VOLATILE) | (tables & builtin))
+        reasons = [*(f"it calls {name}()" for name in unversioned), *(r.unversioned for r in self.all_references)]
+        return next(filter(None, reasons), "")
+
+    def place(self, mention: Mention) -> Place:
+        return Place.within(self.path, self.text, mention.offset, mention.width)
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def path(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_Named)
+
+
+def _by_name(things: Iterable[Named], taken: Mapping[str, _Named]) -> dict[str, Named]:
+    found: dict[str, Named] = {}
+    for thing in things:
+        if other := found.get(thing.name.lower()) or taken.get(thing.name.lower()):
+            hint = f"the other is {other.path}; names ignore letter case and folders, so rename one"
+            raise ProjectError(f'two things are named "{thing.name}"', Place(thing.path), hint)
+        found[thing.name.lower()] = thing
+    return found
+
+
+def _sql_files(root: Path, folder: str) -> Iterator[str]:
+    for base, folders, files in os.walk(root / folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(name for name in files if not name.startswith((".", "~$"))):
+            path = Path(base, name).relative_to(root).as_posix()
+            if name.lower().endswith(".py"):
+                raise ProjectError("this version of forerun runs SQL steps only", Place(path))
+            if name.lower().endswith(".sql"):
+                yield path
+
+
+class Definition:
+    """Sources, steps and macros are keyed by their lower-case names, as SQL finds them."""
+
+    def __init__(self, root: Path) -> None:
+        if not root.is_dir():
+            raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
+        self.root = Path(os.path.abspath(root))
+        self.state = self.root / STATE_FOLDER
+        self.config = Config(self.root)
+        self.settings = self.config.settings
+        self.sources = _by_name(self._find_sources(), {})
+        self._parsed = Parsed(self.state)
+        self.macros = _by_name(self._find_macros(), {})
+        self.steps = _by_name(self._find_steps(), self.sources)
+        if not self.steps and not self.sources:
+            hint = "steps go in steps/*.sql and sources in data/; forerun init makes a small project"
+            raise ProjectError("this folder holds no project", Place(str(root)), hint)
+        self._parsed.save()
+        for name in self.settings.steps:
+            self.step(name, "steps", name)
+        self.inputs = {key: self.reads(step) for key, step in self.steps.items()}
+        """The sources and steps that each step reads."""
+        self.order = self._ordered()
+        """The steps, each after those that it reads."""
+        self.readers: dict[str, list[str]] = {key: [] for key in (*self.sources, *self.steps)}
+        for key in self.order:
+            for read in self.inputs[key]:
+                self.readers[read].append(key)
+
+    def step(self, name: str, *keys: str) -> Step:
+        """The step called `name`. `keys` lead to where forerun.toml names it, if it does."""
+        if name.lower() in self.steps:
+            return self.steps[name.lower()]
+        hint = did_you_mean(name, (step.name for step in self.steps.values()))
+        message = f'"{name}" is a source, not a step' if name.lower() in self.sources else f'no step named "{name}"'
+        raise self.config.error(message, *keys, hint=hint) if keys else ProjectError(message, hint=hint)
+
+    def name_of(self, key: str) -> str:
+        return (self.steps.get(key) or self.sources[key]).name
+
+    def upstream(self, keys: Iterable[str], stop: Iterable[str] = ()) -> set[str]:
+        """`keys` and all that they read, not looking behind `stop`."""
+        return _reached(keys, self.inputs, set(stop))
+
+    def downstream(self, keys: Iterable[str]) -> set[str]:
+        return _reached(keys, self.readers, set())
+
+    def make_step(self, name: str, path: str, text: str) -> Step:
+        references = self._parsed.step(path, text)
+        settings = self._step_settings.get(name.lower(), StepSettings())
+        return Step(name, path, text, settings, references, self.macros_reached(references))
+
+    def reads(self, step: Step) -> tuple[str, ...]:
+        names = {**self.sources, **self.steps}
+        for mention in step.references.tables:
+            if mention.name.lower() not in names:
+                raise self._unknown_table(mention.name, step.place(mention))
+        found = {m.name.lower() for references in step.all_references for m in references.tables} & names.keys()
+        if step.functions & known.READS_TABLE_BY_NAME:
+            words = {word for references in step.all_references for word in references.words}
+            for params in (self.settings.params, *(w.params for w in self.settings.workflows.values())):
+                words |= {str(value).lower() for name, value in params.items() if name.lower() in words}
+            found |= (words & names.keys()) - {step.name.lower()}
+        return tuple(sorted(found))
+
+    def _unknown_table(self, name: str, place: Place) -> ProjectError:
+        names = sorted(map(self.name_of, (*self.sources, *self.steps)))
+        listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}"
+        return ProjectError(f'no source or step named "{name}"', place, did_you_mean(name, names) or listed)
+
+    @cached_property
+    def _step_settings(self) -> dict[str, StepSettings]:
+        return {name.lower(): settings for name, settings in self.settings.steps.items()}
+
+    def _find_sources(self) -> Iterator[Source]:
+        declared = {name.lower(): (name, spec) for name, spec in self.settings.sources.items()}
+        placed = [Source(name, spec.path, spec) for name, spec in self.settings.sources.items() if spec.path]
+        found = set()
+        for name, path in listing.discover(self.root):
+            spec = declared.get(name.lower(), (name, SourceSpec()))[1]
+            if not spec.path or not Path(self.root, spec.path).is_relative_to(self.root / "data"):
+                found.add(name.lower())
+                yield Source(name, path, spec)
+        yield from placed
+        for key, (name, spec) in declared.items():
+            if not spec.path and key not in found:
+                hint = f"put its files in data/, or give it a path. {did_you_mean(name, found)}".strip()
+                raise self.config.error(f'source "{name}" has no file or folder', "sources", name, hint=hint)
+            if bool(spec.key) != bool(spec.order_by) or (spec.deleted and not spec.key):
+                raise self.config.error("a change log needs both key and order_by", "sources", name)
+
+    def _find_macros(self) -> Iterator[Macro]:
+        for path in _sql_files(self.root, "macros"):
+            for definition in self._parsed.macros(path, read_text(self.root, path)):
+                yield Macro(definition.name, path, definition)
+
+    def _find_steps(self) -> Iterator[Step]:
+        for path in _sql_files(self.root, "steps"):
+            yield self.make_step(Path(path).stem, path, read_text(self.root, path))
+
+    def macros_reached(self, references: References) -> tuple[Macro, ...]:
+        if self.macros.keys().isdisjoint(references.functions):
+            return ()
+        calls = {
+            key: [name for name in macro.definition.references.functions if name in self.macros and name != key]
+            for key, macro in self.macros.items()
+        }
+        reached = _reached(self.macros.keys() & set(references.functions), calls, set())
+        try:
+            return tuple(
+                self.macros[key] for key in TopologicalSorter({k: calls[k] for k in sorted(reached)}).static_order()
+            )
+        except CycleError as error:
+            cycle = [self.macros[key] for key in error.args[1][::-1]]
+            raise ProjectError(
+                f"macros call each other: {' → '.join(m.name for m in cycle)}", Place(cycle[0].path)
+            ) from None
+
+    def _ordered(self) -> list[str]:
+        try:
+            return [key for key in TopologicalSorter(self.inputs).static_order() if key in self.steps]
+        except CycleError as error:
+            cycle = [self.steps[key] for key in error.args[1][::-1]]
+            mention = next((m for m in cycle[0].references.tables if m.name.lower() == cycle[1].name.lower()), None)
+            place = cycle[0].place(mention) if mention else Place(cycle[0].path)
+            raise ProjectError(
+                f"steps read each other in a cycle: {' → '.join(s.name for s in cycle)}", place
+            ) from None
+
+
+def _reached(start: Iterable[str], edges: Mapping[str, Iterable[str]], stop: set[str]) -> set[str]:
+    seen, stack = set(), list(start)
+    while stack:
+        if (key := stack.pop()) not in seen:
+            seen.add(key)
+            stack.extend(() if key in stop else edges.get(key, ()))
+    return seen

@@ -1,0 +1,152 @@
+"""Workflows: which steps are their outputs, with which params, and which of them a call selects."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from forerun.errors import ProjectError, did_you_mean
+from forerun.project.config import WorkflowSettings
+from forerun.project.definition import Definition, Step
+from forerun.project.params import Typed, as_sql
+
+MAIN = "main"
+EXPORT_FORMATS = {".parquet": "parquet", ".csv": "csv", ".tsv": "tsv", ".jsonl": "json", ".ndjson": "json"}
+_RESERVED = {"information_schema", "pg_catalog", "_forerun"}
+
+
+@dataclass(frozen=True)
+class Workflow:
+    name: str
+    outputs: tuple[str, ...]
+    params: Mapping[str, object]
+    """By lower-case name."""
+
+    def params_of(self, step: Step) -> dict[str, str]:
+        """The params that `step` names, as SQL."""
+        for mention in step.references.params:
+            if mention.name.lower() not in self.params:
+                advice = f"set it under [params] in forerun.toml, or pass --param {mention.name}=VALUE"
+                where = f' in workflow "{self.name}"' * (self.name != MAIN)
+                message = f"no value for the param ${mention.name}{where}"
+                raise ProjectError(message, step.place(mention), did_you_mean(mention.name, self.params) or advice)
+        return {key: as_sql(self.params[key]) for key in sorted({m.name.lower() for m in step.references.params})}
+
+    def export_path(self, root: Path, step: Step) -> Path | None:
+        if step.settings.to is None:
+            return None
+        return Path(os.path.abspath(root / os.path.expanduser(step.settings.to.replace("{workflow}", self.name))))
+
+
+def export_format(path: Path) -> str | None:
+    name = path.name.lower()
+    return EXPORT_FORMATS.get(os.path.splitext(name if ".parquet" in name else name.removesuffix(".gz"))[1])
+
+
+def workflows_of(
+    project: Definition, overrides: Mapping[str, object], published: Mapping[str, Collection[str]]
+) -> list[Workflow]:
+    """`published` holds the outputs that each workflow has in the warehouse: one that gains a reader stays."""
+    declared = dict(project.settings.workflows)
+    marked = [key for key, step in project.steps.items() if step.settings.output or step.settings.to]
+    listed = {name.lower() for settings in declared.values() for name in settings.outputs or ()}
+    unlisted = [key for key in marked if key not in listed]
+    if not declared:
+        declared[MAIN] = WorkflowSettings()
+    elif unlisted and all(settings.outputs is not None for settings in declared.values()):
+        main = declared.get(MAIN, WorkflowSettings(outputs=[]))
+        declared[MAIN] = WorkflowSettings(outputs=[*(main.outputs or ()), *unlisted], params=main.params)
+    workflows: dict[str, Workflow] = {}
+    for name, settings in declared.items():
+        if not name or name.lower() in _RESERVED or name.lower() in workflows:
+            raise project.config.error(f'the name "{name}" is taken, so a workflow cannot have it', "workflows", name)
+        if settings.outputs is None:
+            kept = {*marked, *published.get(name.lower(), ())}
+            chosen = {
+                k
+                for k, s in project.steps.items()
+                if s.settings.output is not False and (k in kept or not project.readers[k])
+            }
+        else:
+            chosen = {project.step(output, "workflows", name, output).name.lower() for output in settings.outputs}
+        params = {key.lower(): value for key, value in (*project.settings.params.items(), *settings.params.items())}
+        for key, value in overrides.items():
+            params[key.lower()] = value.like(params.get(key.lower())) if isinstance(value, Typed) else value
+        workflows[name.lower()] = Workflow(name, tuple(key for key in project.order if key in chosen), params)
+    _check_exports(project, list(workflows.values()))
+    return list(workflows.values())
+
+
+def check_overrides(project: Definition, overrides: Mapping[str, object]) -> None:
+    """A misspelt param would otherwise change nothing, in silence."""
+    names = {mention.name.lower() for step in project.steps.values() for mention in step.references.params}
+    for name in overrides:
+        if name.lower() not in names:
+            raise ProjectError(f"no step reads the param ${name}", hint=did_you_mean(name, names))
+
+
+def _check_exports(project: Definition, workflows: Sequence[Workflow]) -> None:
+    taken: dict[Path, str] = {}
+    for workflow in workflows:
+        for step in (project.steps[key] for key in workflow.outputs):
+            if (path := workflow.export_path(project.root, step)) is None:
+                continue
+            read = [os.path.abspath(project.root / source.path) for source in project.sources.values()]
+            if export_format(path) is None:
+                message, hint = f'cannot tell the format of "{path.name}"', f"end it in {', '.join(EXPORT_FORMATS)}"
+            elif path in taken:
+                message = f'{taken[path]} and {workflow.name}.{step.name} both go to "{step.settings.to}"'
+                hint = "give each its own file; {workflow} in the path stands for the workflow's name"
+            elif any(path.is_relative_to(p) or path.match(p) for p in (*read, str(project.root / "data"))):
+                message, hint = (
+                    f'"{step.settings.to}" is among the project\'s sources',
+                    "write it elsewhere, such as out/",
+                )
+            else:
+                taken[path] = f"{workflow.name}.{step.name}"
+                continue
+            raise project.config.error(message, "steps", step.name, "to", hint=hint)
+
+
+def select(
+    project: Definition, workflows: list[Workflow], names: Sequence[str], patterns: Sequence[str]
+) -> list[Workflow]:
+    """The workflows called `names`, each with the outputs that `patterns` match. Either left empty means all."""
+    by_name = {workflow.name.lower(): workflow for workflow in workflows}
+    for name in names:
+        if name.lower() not in by_name:
+            hint = did_you_mean(name, by_name) or f"there are: {', '.join(w.name for w in workflows)}"
+            raise ProjectError(f'no workflow named "{name}"', hint=hint)
+    chosen = [by_name[key] for key in dict.fromkeys(name.lower() for name in names)] or workflows
+    if not patterns:
+        return chosen
+    keys = {
+        key for text in patterns for pattern in re.split(r"[\s,]+", text.strip()) for key in _matches(project, pattern)
+    }
+    chosen = [replace(w, outputs=tuple(key for key in w.outputs if key in keys)) for w in chosen]
+    if not any(workflow.outputs for workflow in chosen):
+        hint = f"select what reads it with {patterns[0].rstrip('+')}+, or mark it output = true"
+        raise ProjectError(f'"{" ".join(patterns)}" selects no output', hint=hint)
+    return [workflow for workflow in chosen if workflow.outputs]
+
+
+def _matches(project: Definition, pattern: str) -> Iterator[str]:
+    core = pattern.strip("+")
+    if core.startswith("meta."):
+        path, _, wanted = core.removeprefix("meta.").partition("=")
+        found = [key for key, step in project.steps.items() if _has(step.settings.meta, path.split("."), wanted)]
+    else:
+        found = fnmatch.filter(project.readers, core.lower()) or [project.step(core).name.lower()]
+    yield from found
+    yield from project.upstream(found) if pattern.startswith("+") else ()
+    yield from project.downstream(found) if pattern.endswith("+") else ()
+
+
+def _has(tree: object, path: Sequence[str], wanted: str) -> bool:
+    if path:
+        return isinstance(tree, dict) and path[0] in tree and _has(tree[path[0]], path[1:], wanted)
+    return any(str(item).lower() == wanted.lower() for item in (tree if isinstance(tree, list) else [tree]))

@@ -1,0 +1,174 @@
+"""Computing some steps of some workflows, with the steps as written to fall back on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+
+from forerun.errors import ForerunError, Place, RunError
+from forerun.plan.nodes import Opaque, Query, Scan
+from forerun.plan.traverse import until_shared, walk
+from forerun.project.sources.listing import shown
+from forerun.project.workflows import Workflow
+from forerun.run.context import Context
+from forerun.run.execution import Execution, Failed, Outcome, scratch_table
+from forerun.run.lifting import Lifter, Relations
+from forerun.run.planning import Plan, Target, plan
+from forerun.run.progress import Progress
+from forerun.run.staleness import SourceFailure
+from forerun.sql.diagnostics import Complaint
+
+Finish = Callable[[duckdb.DuckDBPyConnection, Target], None]
+_NO_ROOM = re.compile(
+    "No space left|File too large|quota exceeded|not enough space|max_temp_directory_size", re.IGNORECASE
+)
+
+
+def engine_error(error: duckdb.Error) -> RunError | None:
+    """The message for a failure of the machine, which no other form of the steps would avoid."""
+    complaint = Complaint.of(error)
+    if _NO_ROOM.search(str(error)):
+        return RunError("the disk is full", hint=f"{complaint.message}\nfree some space, then run again")
+    return None
+
+
+@dataclass
+class Computed:
+    rows: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The number of rows of each step built, by workflow and step."""
+    errors: dict[str, ForerunError] = field(default_factory=dict)
+    """By workflow."""
+    failed: set[tuple[str, str]] = field(default_factory=set)
+    plans: list[tuple[Plan, Outcome]] = field(default_factory=list)
+
+
+class Computer:
+    def __init__(self, context: Context, progress: Progress | None = None) -> None:
+        self.context = context
+        self.relations = Relations(context)
+        self.fallbacks: dict[str, None] = {}
+        self._progress = progress or Progress()
+
+    def lifter(self, workflow: Workflow, stored: Collection[str] = (), as_written: bool = False) -> Lifter:
+        return Lifter(self.relations, workflow, self._realize, stored, as_written or self.context.options.as_written)
+
+    def _realize(self, lifter: Lifter, query: Query) -> tuple[str, int]:
+        table = scratch_table()
+        outcome = Execution(self.context.engine, plan([Target(lifter, "", query)]), [table], [0], self._progress).run()
+        if failure := outcome.failed.get(0):
+            raise Unrealized(failure, self._error(failure, [lifter]))
+        return table, outcome.rows[0]
+
+    def compute(
+        self,
+        lifters: Sequence[Lifter],
+        targets_of: Callable[[Lifter], Sequence[Target]],
+        table_of: Callable[[Target], str],
+        finish: Finish = lambda connection, target: None,
+    ) -> Computed:
+        """Builds the targets of each workflow into their tables. One workflow's failure does not stop another."""
+        computed = Computed()
+        again = self._attempt(lifters, targets_of, table_of, finish, computed)
+        self._attempt([lifter.as_text() for lifter in again], targets_of, table_of, finish, computed)
+        for lifter, steps in again.items():
+            if lifter.workflow.name not in computed.errors:
+                self.fallbacks |= dict.fromkeys(steps)
+        return computed
+
+    def _attempt(
+        self,
+        lifters: Sequence[Lifter],
+        targets_of: Callable[[Lifter], Sequence[Target]],
+        table_of: Callable[[Target], str],
+        finish: Finish,
+        computed: Computed,
+    ) -> dict[Lifter, list[str]]:
+        """Gives the workflows that are worth running as written, with the steps whose optimized form failed."""
+        targets: list[Target] = []
+        again: dict[Lifter, list[str]] = {}
+
+        def fail(lifter: Lifter, failure: Failed, error: ForerunError) -> None:
+            if self._is_final(failure) or lifter.as_written:
+                computed.errors.setdefault(lifter.workflow.name, error)
+            else:
+                steps = (node.step for node in walk([failure.fragment.query.node], until_shared))
+                again.setdefault(lifter, []).extend(step for step in steps if step.lower() in lifter.texts)
+
+        for lifter in lifters:
+            try:
+                targets += targets_of(lifter)
+            except SourceFailure as unreadable:
+                computed.errors[lifter.workflow.name] = unreadable.error
+            except Unrealized as unrealized:
+                fail(lifter, unrealized.failure, unrealized)
+        if not targets:
+            return again
+        self._progress.stage("planning")
+        chosen = plan(targets)
+        tables, groups = [table_of(target) for target in targets], [target.lifter for target in targets]
+        outcome = Execution(
+            self.context.engine, chosen, tables, groups, self._progress, lambda c, i: finish(c, targets[i])
+        ).run()
+        computed.plans.append((chosen, outcome))
+        computed.rows |= {(targets[i].lifter.workflow.name, targets[i].key): rows for i, rows in outcome.rows.items()}
+        for position, failure in outcome.failed.items():
+            lifter = targets[position].lifter
+            fail(lifter, failure, self._error(failure, lifters))
+            if lifter in again:
+                again[lifter] += [lifter.texts[key].step for key in [targets[position].key] if key in lifter.texts]
+            else:
+                computed.failed.add((lifter.workflow.name, targets[position].key))
+        return {lifter: steps for lifter, steps in again.items() if lifter.workflow.name not in computed.errors}
+
+    @staticmethod
+    def _is_final(failure: Failed) -> bool:
+        node = failure.fragment.query.node
+        as_written = isinstance(node, Opaque) and all(isinstance(child, Scan) for child in node.inputs)
+        return engine_error(failure.error) is not None or (as_written and failure.fragment.result is not None)
+
+    def _error(self, failure: Failed, lifters: Sequence[Lifter]) -> ForerunError:
+        if full := engine_error(failure.error):
+            return full
+        fragment, project = failure.fragment, self.context.project
+        if damaged := self._unreadable_file(failure):
+            return damaged
+        text = next(filter(None, (lifter.text_at(fragment.query) for lifter in lifters)), None)
+        if text is None:
+            complaint, step = Complaint.of(failure.error), project.steps.get(fragment.step.lower())
+            return RunError(complaint.message, Place(step.path) if step else None, complaint.hint)
+        error = text.error(failure.error, failure.prefix, RunError)
+        if isinstance(failure.error, duckdb.OutOfMemoryException):
+            return RunError(f"step {text.step} ran out of memory", error.place, "raise memory_limit in forerun.toml")
+        return RunError(f"step {text.step} failed: {error.message}", error.place, error.hint)
+
+    def _unreadable_file(self, failure: Failed) -> ForerunError | None:
+        """A Parquet file whose footer is whole shows its damage only when it is read."""
+        if isinstance(failure.error, duckdb.DataError | duckdb.BinderException | duckdb.OutOfMemoryException):
+            return None
+        scanned = {node.label.lower() for node in walk([failure.fragment.query.node]) if isinstance(node, Scan)}
+        for data in (data for key, data in self.relations.loaded.items() if key in scanned):
+            for part in (part for part in data.parts if part.rows):
+                try:
+                    self.relations.connection.execute(f"SELECT max(hash(*COLUMNS(*))) FROM ({data.select([part])})")
+                except duckdb.Error as error:
+                    place = Place(shown(self.context.project.root, part.parquet))
+                    return RunError(f'a file of source "{data.name}" is damaged', place, Complaint.of(error).message)
+        return None
+
+
+class Unrealized(RunError):
+    """A step that had to run ahead of the plan, as its columns follow the data, has failed."""
+
+    def __init__(self, failure: Failed, error: ForerunError) -> None:
+        super().__init__(error.message, error.place, error.hint)
+        self.failure = failure
+        if isinstance(failure.error, duckdb.BinderException | duckdb.CatalogException):
+            self.exit_status = 2
+
+
+def step_targets(lifter: Lifter, keys: Sequence[str]) -> list[Target]:
+    lifter.lift(keys)
+    return [Target(lifter, key, lifter.queries[key]) for key in keys]

@@ -1,0 +1,146 @@
+"""What every command starts from: the project, its workflows, and what the warehouse holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from forerun.errors import Place, RunError
+from forerun.project import workflows
+from forerun.project.definition import Definition
+from forerun.project.workflows import Workflow
+from forerun.run.options import Options
+from forerun.run.staleness import Inputs, SourceFailure, export_changes
+from forerun.store.cache import make_folder
+from forerun.store.history import History
+from forerun.store.ledger import Ledger, LedgerCopy, Published
+from forerun.store.lock import run_lock
+
+if TYPE_CHECKING:
+    from forerun.engines.duckdb import DuckDB
+    from forerun.store.warehouse import Warehouse
+
+WAREHOUSE = "warehouse.duckdb"
+_PATIENCE_SECONDS = 5
+
+
+class Context:
+    """DuckDB is loaded, and the warehouse opened, only when something asks for them."""
+
+    def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
+        self.options = options
+        self.project = project = Definition(root)
+        self.inputs = Inputs(project)
+        self.history = History(project.state)
+        self.path = Path(os.path.abspath(options.warehouse or project.root / WAREHOUSE))
+        self._write, self._stack = write, stack
+        self._copy = LedgerCopy(project.state, self.path)
+        if write:
+            stack.enter_context(run_lock(project.state, self.path))
+        if any(
+            references.files or references.unversioned
+            for s in project.steps.values()
+            for references in s.all_references
+        ):
+            self.read_files_from_root()
+
+    def read_files_from_root(self) -> None:
+        """DuckDB looks for a relative path in the working directory first, whatever its settings."""
+        self._stack.enter_context(chdir(self.project.root))
+
+    @cached_property
+    def engine(self) -> DuckDB:
+        from forerun.engines.duckdb import DuckDB
+
+        settings = self.project.settings
+        with suppress(OSError):  # a command that only reads works in a folder that it cannot write
+            make_folder(self.project.state)
+        engine = DuckDB(settings.timezone, settings.memory_limit, settings.threads, self.project.state / "spill")
+        self._stack.callback(engine.close)
+        return engine
+
+    @cached_property
+    def warehouse(self) -> Warehouse:
+        from forerun.store.warehouse import Warehouse
+
+        warehouse = Warehouse(self.engine.connection, self.path, self._write, _PATIENCE_SECONDS if self._write else 0)
+        self._stack.push(lambda kind, *_: self._close(warehouse, settled=kind is None))
+        self.ledger = self._copy.current() or warehouse.read_ledger()
+        if self._write:
+            warehouse.sweep()
+        return warehouse
+
+    def _close(self, warehouse: Warehouse, settled: bool) -> None:
+        warehouse.close()
+        if settled and self._write:
+            self._copy.note(self.ledger)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """While a run holds the warehouse, a reader gets the ledger from before that run."""
+        if (ledger := self._copy.current()) is not None:
+            return ledger
+        if self._write or self.can_read_warehouse:
+            _ = self.warehouse
+            return self.ledger
+        return self._copy.latest() or Ledger()
+
+    @cached_property
+    def can_read_warehouse(self) -> bool:
+        from forerun.store.warehouse import Busy
+
+        try:
+            return self.path.exists() and bool(self.warehouse)
+        except Busy:
+            return False
+
+    @property
+    def earlier_exports(self) -> set[str]:
+        """The files that forerun is known to have written."""
+        ledgers = (self.ledger, self._copy.latest() or Ledger())
+        return {output.export.path for ledger in ledgers for output in ledger.outputs if output.export}
+
+    @cached_property
+    def all_workflows(self) -> list[Workflow]:
+        return workflows.workflows_of(self.project, self.options.params, self.ledger.names())
+
+    @cached_property
+    def workflows(self) -> list[Workflow]:
+        """The selected workflows, with their selected outputs."""
+        return workflows.select(self.project, self.all_workflows, self.options.workflow, self.options.select)
+
+    def published(self, workflow: Workflow) -> dict[str, Published]:
+        return {
+            name: output for (owner, name), output in self.ledger.by_key().items() if owner == workflow.name.lower()
+        }
+
+    def export_path(self, workflow: Workflow, key: str) -> Path | None:
+        """A run into another warehouse is a trial, and leaves the project's files alone."""
+        own = self.path == self.project.root / WAREHOUSE
+        return workflow.export_path(self.project.root, self.project.steps[key]) if own else None
+
+    def reasons(self, workflow: Workflow) -> dict[str, str]:
+        """Why each stale output of `workflow` is stale."""
+        published = self.published(workflow)
+        found = {
+            key: self.inputs.changes(workflow, key, published.get(key), self.ledger)
+            or self.inputs.unversioned(workflow, key)
+            or export_changes(self.export_path(workflow, key), published.get(key), self.project.root)
+            for key in workflow.outputs
+        }
+        return {key: reason for key, reason in found.items() if reason}
+
+
+@contextmanager
+def opened(root: Path, options: Options, write: bool = False) -> Iterator[Context]:
+    try:
+        with ExitStack() as stack:
+            yield Context(root, options, write, stack)
+    except SourceFailure as failure:
+        raise failure.error from None
+    except OSError as error:
+        raise RunError(error.strerror or str(error), Place(error.filename) if error.filename else None) from None

@@ -1,0 +1,112 @@
+"""The plan before and after, with the rewrites between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from forerun.cost.model import CostModel
+from forerun.errors import ProjectError
+from forerun.optimize.forest import with_sharing
+from forerun.plan.naming import caption, column_names
+from forerun.plan.nodes import Node, Shared
+from forerun.plan.traverse import fold, until_shared, walk
+from forerun.project.workflows import check_overrides
+from forerun.run.computing import Computer, step_targets
+from forerun.run.context import Context
+from forerun.run.execution import Outcome, scratch_table
+from forerun.run.planning import Plan, plan
+from forerun.run.reports import Explanation, FragmentView, NodeView, PlanView, RootView
+from forerun.sql.generate import generate
+
+
+def _view(stage: str, chosen: Plan, roots: Sequence[Node], seconds: float, actual: Mapping[Node, int]) -> PlanView:
+    model, names = chosen.model, dict[str, list[str]]()
+    for root in roots:
+        fold(root, column_names, names)
+    numbers: dict[Node, int] = {}
+    nodes = []
+    for node in walk(roots):
+        numbers[node] = len(numbers)
+        operator, detail = caption(node, [name for child in node.inputs for name in names[child.fingerprint]])
+        own = model.cost(node) - sum(model.cost(child) for child in until_shared(node))
+        nodes.append(
+            NodeView(
+                id=numbers[node],
+                operator=operator,
+                detail=detail,
+                step=node.step,
+                inputs=[numbers[child] for child in node.inputs],
+                rows=round(model.rows(node)),
+                seconds=round(max(0, model.storing(node.input) if isinstance(node, Shared) else own), 4),
+                actual_rows=actual.get(node),
+            )
+        )
+    name_of = chosen.targets[0].lifter.relations.context.project.name_of
+    outputs = [
+        RootView(workflow=target.lifter.workflow.name, name=name_of(target.key), node=numbers[root])
+        for target, root in zip(chosen.targets, roots, strict=True)
+    ]
+    return PlanView(stage=stage, nodes=nodes, outputs=outputs, seconds=round(seconds, 4))
+
+
+def _total(model: CostModel, roots: Sequence[Node]) -> float:
+    stored = [node.input for node in walk(roots) if isinstance(node, Shared)]
+    return sum(
+        model.cost(tree) + model.storing(tree) for tree in (*stored, *(r for r in roots if not isinstance(r, Shared)))
+    )
+
+
+def _fragments(chosen: Plan, outcome: Outcome) -> list[FragmentView]:
+    names = {f.shared: (f"fragment_{number}", f.query.names) for number, f in enumerate(chosen.fragments, 1)}
+    views = []
+    for number, fragment in enumerate(chosen.fragments, 1):
+        statement, node, done = (
+            generate(fragment.query, names.__getitem__),
+            fragment.query.node,
+            outcome.done.get(fragment),
+        )
+        views.append(
+            FragmentView(
+                name=f"fragment_{number}",
+                label=chosen.label(fragment),
+                engine="duckdb",
+                sql=";\n".join([*statement.setup, statement.query]),
+                rows=round(chosen.model.rows(node)),
+                seconds=round(chosen.model.cost(node) + chosen.model.storing(node), 4),
+                actual_rows=done.rows if done else None,
+                actual_seconds=round(done.seconds, 4) if done else None,
+            )
+        )
+    return views
+
+
+def explain(context: Context, analyze: bool) -> Explanation:
+    """The plan of a full run of the selected outputs. `analyze` runs it, and publishes nothing."""
+    check_overrides(context.project, context.options.params)
+    computer = Computer(context)
+    lifters = [computer.lifter(workflow) for workflow in context.workflows]
+    targets = [target for lifter in lifters for target in step_targets(lifter, lifter.workflow.outputs)]
+    if not targets:
+        raise ProjectError("the project has no output", hint="add a step under steps/")
+    if analyze:
+        computed = computer.compute(
+            lifters, lambda each: step_targets(each, each.workflow.outputs), lambda _: scratch_table()
+        )
+        for error in computed.errors.values():
+            raise error
+        chosen, outcome = computed.plans[-1]
+    else:
+        chosen, outcome = plan(targets), Outcome()
+    written = [target.query.node for target in chosen.targets]
+    optimized = [query.node for query in chosen.results]
+    actual = {f.shared or f.query.node: done.rows for f, done in outcome.done.items()}
+    fragments = _fragments(chosen, outcome)
+    return Explanation(
+        before=_view("lift", chosen, written, _total(chosen.model, with_sharing(written)), {}),
+        after=_view("rewrite", chosen, optimized, sum(fragment.seconds for fragment in fragments), actual),
+        rewrites=chosen.rewrite_uses(),
+        fragments=fragments,
+        as_text={name: why for lifter in lifters for name, why in lifter.declined().items()},
+        versions=chosen.versions,
+        planning_seconds=round(chosen.seconds, 4),
+    )

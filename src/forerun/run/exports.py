@@ -1,0 +1,52 @@
+"""Outputs that also go to a file: written aside, then renamed into place after the commit."""
+
+from __future__ import annotations
+
+import filecmp
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import duckdb
+
+from forerun.errors import Place, RunError
+from forerun.project.sources.listing import shown
+from forerun.project.workflows import export_format
+from forerun.sql import quoting
+from forerun.store.ledger import Export, file_version
+
+_OPTIONS = {
+    "parquet": "FORMAT parquet",
+    "csv": "FORMAT csv, HEADER",
+    "tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
+    "json": "FORMAT json",
+}
+
+
+def aside(path: Path) -> Path:
+    """Hidden, and with the same ending, from which DuckDB tells whether to compress."""
+    return path.with_name(f".forerun-next.{path.name}")
+
+
+def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None:
+    format = export_format(path) or ""
+    relation = connection.sql(f"FROM {table}")
+    columns = []
+    for name, type in zip(map(quoting.name, relation.columns), map(str, relation.types), strict=True):
+        # DuckDB would write a 128-bit integer, the type of every integer sum, to Parquet as a rounded DOUBLE.
+        exact = re.sub(r'\bU?HUGEINT\b(?!")', "DECIMAL(38,0)", type) if format == "parquet" else type
+        columns.append(name if exact == type else f"CAST({name} AS {exact}) AS {name}")
+    target = quoting.string(str(aside(path)))
+    connection.execute(
+        f"COPY (SELECT {', '.join(columns)} FROM {table}) TO {target} ({_OPTIONS[format]}, USE_TMP_FILE false)"
+    )
+
+
+def approve(root: Path, path: Path, written_before: Collection[str]) -> Export:
+    """The record of the file that waits beside `path`. Raises where renaming it would destroy someone else's."""
+    name = shown(root, str(path))
+    if path.exists() and name not in written_before and not filecmp.cmp(path, aside(path), shallow=False):
+        raise RunError(
+            "forerun did not write this file, so will not replace it", Place(name), "move or delete it, or change `to`"
+        )
+    return Export(name, file_version(aside(path), renamed=True))

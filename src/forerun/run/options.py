@@ -1,0 +1,20 @@
+"""What a call may ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    workflow: Sequence[str] = ()
+    select: Sequence[str] = ()
+    params: Mapping[str, object] = field(default_factory=dict)
+    warehouse: Path | None = None
+    full: bool = False
+    as_written: bool = False
+    disable: Sequence[str] = ()
+    cost_noise: int | None = None
+    """Seeds random costs in place of estimated ones, so that tests reach every plan."""

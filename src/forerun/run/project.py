@@ -1,0 +1,149 @@
+"""`fr.Project`: the commands, from Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from forerun.run import runner, status
+from forerun.run.context import opened
+from forerun.run.options import Options
+from forerun.run.reports import Checked, Explanation, Lineage, Pruned, RunFailed, RunReport, Status, Verification
+from forerun.sql import quoting
+
+if TYPE_CHECKING:
+    import duckdb
+
+T = TypeVar("T")
+Names = str | Sequence[str]
+
+
+def _several(names: Names) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+class Result:
+    """The rows of a query. They are computed when they are asked for, from the sources as they stand then."""
+
+    def __init__(self, root: Path, options: Options, sql: str) -> None:
+        self._root, self._options, self._sql = root, options, sql
+
+    def _fetch(self, convert: Callable[[duckdb.DuckDBPyRelation], T]) -> T:
+        from forerun.run.querying import query
+
+        with opened(self._root, self._options) as context:
+            return convert(query(context, self._sql))
+
+    def to_pandas(self) -> Any:
+        return self._fetch(lambda relation: relation.df())
+
+    def to_polars(self) -> Any:
+        return self._fetch(lambda relation: relation.pl())
+
+    def to_arrow(self) -> Any:
+        return self._fetch(lambda relation: relation.to_arrow_table())
+
+    def to_list(self) -> list[tuple[Any, ...]]:
+        """The rows as tuples, with no other package needed."""
+        return self._fetch(lambda relation: relation.fetchall())
+
+    def __repr__(self) -> str:
+        return self._fetch(str)
+
+
+class Project:
+    """A project folder. Each method reads it afresh, and holds nothing open afterwards.
+
+    ```python
+    project = fr.Project("shop")
+    report = project.run()
+    project.table("revenue").to_pandas()
+    ```
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        *,
+        params: Mapping[str, object] | None = None,
+        warehouse: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.path = Path(os.path.abspath(path))
+        self._options = Options(params=params or {}, warehouse=Path(os.path.abspath(warehouse)) if warehouse else None)
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.path)!r})"
+
+    def _with(
+        self, workflow: Names, select: Names = (), params: Mapping[str, object] | None = None, **more: Any
+    ) -> Options:
+        params = {**self._options.params, **(params or {})}
+        return replace(self._options, workflow=_several(workflow), select=_several(select), params=params, **more)
+
+    def run(
+        self,
+        *,
+        workflow: Names = (),
+        select: Names = (),
+        params: Mapping[str, object] | None = None,
+        full: bool = False,
+        as_written: bool = False,
+        disable: Names = (),
+    ) -> RunReport:
+        """Brings the outputs up to date. Raises `RunFailed` if a workflow fails, once the others are published."""
+        options = self._with(workflow, select, params, full=full, as_written=as_written, disable=_several(disable))
+        report = runner.run(self.path, options)
+        if report.errors:
+            raise RunFailed(report)
+        return report
+
+    def table(self, name: str, *, workflow: Names = ()) -> Result:
+        """Any source or step."""
+        return self.query(f"FROM {quoting.name(name)}", workflow=workflow)
+
+    def query(self, sql: str, *, workflow: Names = ()) -> Result:
+        """One SELECT over any sources and steps."""
+        return Result(self.path, self._with(workflow), sql)
+
+    def explain(
+        self, *, workflow: Names = (), select: Names = (), analyze: bool = False, disable: Names = ()
+    ) -> Explanation:
+        """The plan before and after. `analyze` also runs it, and publishes nothing."""
+        from forerun.run.explaining import explain
+
+        with opened(self.path, self._with(workflow, select, disable=_several(disable))) as context:
+            return explain(context, analyze)
+
+    def check(self) -> Checked:
+        """Raises `ProjectError` for the first thing that is wrong."""
+        from forerun.run.checking import check
+
+        with opened(self.path, self._options) as context:
+            return check(context)
+
+    def verify(self, *, workflow: Names = (), select: Names = ()) -> Verification:
+        """Compares the stored outputs with what their steps give as written."""
+        from forerun.run.verifying import verify
+
+        with opened(self.path, self._with(workflow, select)) as context:
+            return verify(context)
+
+    def status(self, *, workflow: Names = (), select: Names = ()) -> Status:
+        """What is stale and why."""
+        with opened(self.path, self._with(workflow, select)) as context:
+            return status.status(context)
+
+    def lineage(self, column: str) -> Lineage:
+        """Where `step.column` comes from and where it goes."""
+        from forerun.run.tracing import lineage
+
+        with opened(self.path, self._options) as context:
+            return lineage(context, column)
+
+    def prune(self) -> Pruned:
+        """Drops the tables of outputs that have left the project."""
+        with opened(self.path, self._options, write=True) as context:
+            return status.prune(context)

@@ -1,0 +1,91 @@
+"""Ad-hoc SQL over any source or step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import duckdb
+from msgspec import structs
+
+from forerun.errors import ProjectError
+from forerun.project.definition import Step
+from forerun.project.workflows import Workflow
+from forerun.run.computing import Computer
+from forerun.run.context import Context
+from forerun.run.execution import scratch_table
+from forerun.run.lifting import Lifter
+from forerun.run.planning import Target
+from forerun.run.reports import Rows
+from forerun.store.warehouse import CATALOG
+
+_NAME = "query"
+_PATH = "--sql"
+_NATIVE = {"boolean", "float", "double", "decimal", "varchar", "list", "array", "struct"} | {
+    f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")
+}
+
+
+def rows_of(relation: duckdb.DuckDBPyRelation) -> Rows:
+    """Values keep their Python type where JSON has one; the others are as DuckDB prints them."""
+    types = [str(type) for type in relation.types]
+    as_text = [type.id not in _NATIVE for type in relation.types]
+    values = ", ".join(f"#{position}{'::VARCHAR' * text}" for position, text in enumerate(as_text, 1))
+    return Rows(columns=relation.columns, types=types, rows=relation.project(values).fetchall())
+
+
+def _workflow(context: Context, reads: tuple[str, ...]) -> Workflow:
+    """The workflow whose params the query gets: the one named, else the only one that computes what it reads."""
+    if context.options.workflow or len(context.all_workflows) == 1:
+        return context.workflows[0]
+    project = context.project
+    owners = [w for w in context.all_workflows if project.upstream(w.outputs).issuperset(reads)]
+    steps = [project.steps[key] for key in project.upstream(reads) if key in project.steps]
+    used = sorted({mention.name.lower() for step in steps for mention in step.references.params})
+    candidates = owners or context.all_workflows
+    if len({ascii([workflow.params.get(name) for name in used]) for workflow in candidates}) > 1:
+        hint = f"choose one with --workflow: {', '.join(workflow.name for workflow in candidates)}"
+        raise ProjectError("the steps that the query reads differ by workflow", hint=hint)
+    return candidates[0]
+
+
+def _stored(context: Context, workflow: Workflow, reads: tuple[str, ...]) -> Iterator[str]:
+    """The outputs to read from their tables. One that runs every time is as current as it gets."""
+    upstream = context.project.upstream(reads) & context.project.steps.keys()
+    for key, output in context.published(workflow).items():
+        if key in upstream and not context.inputs.changes(workflow, key, output, context.ledger):
+            yield key
+
+
+def query(context: Context, sql: str) -> duckdb.DuckDBPyRelation:
+    """Stale outputs and other steps are computed from the sources. Any other name is looked up in the warehouse."""
+    project = context.project
+    step: Step = project.make_step(_NAME, _PATH, sql)
+    if step.references.files:
+        context.read_files_from_root()
+    tables = step.references.tables
+    known = tuple(mention for mention in tables if mention.name.lower() in project.readers)
+    in_warehouse = len(known) < len(tables) and context.can_read_warehouse
+    if in_warehouse:
+        names = {name for key in context.warehouse.tables() for name in (key[1], ".".join(key))}
+        rest = [
+            m for m in tables if m.name.lower() not in names and not m.name.lower().startswith("information_schema.")
+        ]
+        step = replace(step, references=structs.replace(step.references, tables=(*known, *rest)))
+    reads = project.reads(step)
+    workflow = _workflow(context, reads)
+    stored = list(_stored(context, workflow, reads))
+    computer, table = Computer(context), scratch_table()
+
+    def targets(lifter: Lifter) -> list[Target]:
+        lifter.lift(reads)
+        if not in_warehouse and not step.references.data_shaped:
+            return [Target(lifter, _PATH, lifter.query_of(step, reads, _PATH))]
+        text = lifter.text_of(step, reads)
+        text = lifter.texts[_PATH] = replace(text, sealed=True, setup=(*[f"USE {CATALOG}"] * in_warehouse, *text.setup))
+        return [Target(lifter, _PATH, lifter.written(text, ()))]
+
+    lifter = computer.lifter(workflow, stored if stored and context.can_read_warehouse else ())
+    for error in computer.compute([lifter], targets, lambda target: table).errors.values():
+        raise error
+    return context.engine.connection.sql(f"FROM {table}")

@@ -1,0 +1,187 @@
+"""What the commands give back. `--json` prints these as they are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Literal
+
+import msgspec
+
+from forerun.errors import ForerunError, RunError
+from forerun.store.history import PastRun
+
+
+class Report(msgspec.Struct, kw_only=True):
+    pass
+
+
+class Problem(Report):
+    message: str
+    path: str
+    line: int
+    column: int
+    hint: str
+    text: str
+    """All of it, as it is shown."""
+    exit_status: int
+
+    @staticmethod
+    def of(error: ForerunError) -> Problem:
+        path, line, column = error.place[:3] if error.place else ("", 0, 0)
+        return Problem(
+            message=error.message,
+            path=path,
+            line=line,
+            column=column,
+            hint=error.hint,
+            text=str(error),
+            exit_status=error.exit_status,
+        )
+
+
+class OutputResult(Report):
+    workflow: str
+    name: str
+    rows: int | None
+    how: Literal["full", "incremental", "unchanged", "failed", "skipped"]
+    reason: str
+
+
+class RewriteUse(Report):
+    rule: str
+    transition: str
+    summary: str
+    steps: list[str]
+
+
+class RunReport(Report):
+    seconds: float = 0
+    outputs: list[OutputResult] = []
+    fallbacks: list[str] = []
+    """The steps that were rerun as written, because their optimized form failed."""
+    rewrites: list[RewriteUse] = []
+    errors: list[Problem] = []
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(output.how for output in self.outputs)
+        return ", ".join(f"{count} {how}" for how, count in counts.items()) or "no outputs"
+
+
+class RunFailed(RunError):
+    """A workflow failed. `report` says what became of every output."""
+
+    def __init__(self, report: RunReport) -> None:
+        super().__init__("\n".join(problem.text for problem in report.errors))
+        self.report = report
+
+
+class OutputStatus(Report):
+    workflow: str
+    name: str
+    rows: int | None
+    stale: bool
+    reason: str
+    built: str | None
+
+
+class Status(Report):
+    outputs: list[OutputStatus]
+    orphans: list[str]
+    """The tables of outputs that have left the project."""
+    runs: list[PastRun]
+
+
+class Checked(Report):
+    sources: int
+    steps: int
+    outputs: int
+    as_text: dict[str, str]
+    """The steps that run as their text, in whole or in part, and why."""
+
+
+class Rows(Report):
+    columns: list[str]
+    types: list[str]
+    rows: list[tuple[object, ...]]
+
+
+class Comparison(Report):
+    workflow: str
+    name: str
+    verdict: Literal["equal", "differs", "not compared"]
+    reason: str = ""
+    missing: int = 0
+    """How many rows the steps as written give that the table lacks."""
+    extra: int = 0
+    examples: Rows | None = None
+
+
+class Verification(Report):
+    ok: bool
+    outputs: list[Comparison]
+
+
+class Link(Report):
+    column: str
+    reads: str
+    exact: bool
+    """False in a step that runs as its text, where any input column may count."""
+
+
+class Lineage(Report):
+    column: str
+    upstream: list[Link]
+    downstream: list[Link]
+
+
+class Pruned(Report):
+    dropped: list[str]
+
+
+class NodeView(Report):
+    id: int
+    operator: str
+    detail: str
+    step: str
+    inputs: list[int]
+    rows: int
+    seconds: float
+    """Estimated, for this node alone."""
+    actual_rows: int | None
+
+
+class RootView(Report):
+    workflow: str
+    name: str
+    node: int
+
+
+class PlanView(Report):
+    stage: str
+    nodes: list[NodeView]
+    """Each after its inputs; its `id` is its position."""
+    outputs: list[RootView]
+    seconds: float
+
+
+class FragmentView(Report):
+    name: str
+    label: str
+    engine: str
+    sql: str
+    rows: int
+    seconds: float
+    actual_rows: int | None
+    actual_seconds: float | None
+
+
+class Explanation(Report):
+    before: PlanView
+    after: PlanView
+    rewrites: list[RewriteUse]
+    fragments: list[FragmentView]
+    as_text: dict[str, str]
+    versions: int
+    """How many versions of the plan or its parts the search weighed."""
+    planning_seconds: float

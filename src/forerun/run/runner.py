@@ -1,0 +1,96 @@
+"""A run: find what is stale, build it, and report. With nothing stale it loads no engine."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from forerun.errors import ForerunError
+from forerun.project.workflows import Workflow, check_overrides
+from forerun.run.context import Context, opened
+from forerun.run.options import Options
+from forerun.run.progress import Progress
+from forerun.run.reports import OutputResult, Problem, RunReport
+from forerun.run.staleness import SourceFailure, SourceMoved
+from forerun.store.history import PastRun
+
+_ATTEMPTS = 3
+
+
+def run(root: Path, options: Options, progress: Progress | None = None) -> RunReport:
+    """Raises where the project is invalid. A workflow that fails is in the report's `errors`."""
+    start = time.perf_counter()
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            with opened(root, options, write=True) as context:
+                report = _run_once(context, progress or Progress())
+            break
+        except SourceMoved:
+            if attempt == _ATTEMPTS:
+                raise
+    report.seconds = round(time.perf_counter() - start, 3)
+    started = context.inputs.clock.isoformat(timespec="seconds")
+    context.history.add(PastRun(started, report.seconds, report.summary), msgspec.json.encode(report))
+    return report
+
+
+def _run_once(context: Context, progress: Progress) -> RunReport:
+    check_overrides(context.project, context.options.params)
+    report, errors = RunReport(), dict[str, ForerunError]()
+    failed: set[tuple[str, str]] = set()
+    ledger = context.ledger
+    stale = dict(_stale(context, errors))
+    if any(stale.values()):
+        from forerun.run.building import Build
+
+        _ = context.warehouse
+        if context.ledger != ledger:  # another program wrote while this one waited for the file
+            stale = dict(_stale(context, errors))
+        computer, computed = Build(context, stale, progress).run([w for w in context.workflows if stale.get(w.name)])
+        errors |= computed.errors
+        failed = computed.failed
+        report.fallbacks = list(computer.fallbacks)
+        report.rewrites = computed.plans[0][0].rewrite_uses() if computed.plans else []
+    for workflow in context.workflows:
+        report.outputs += _results(context, workflow, stale.get(workflow.name), errors.get(workflow.name), failed)
+    report.errors = list({str(error): Problem.of(error) for error in errors.values()}.values())
+    return report
+
+
+def _stale(context: Context, errors: dict[str, ForerunError]) -> Iterator[tuple[str, dict[str, str]]]:
+    for workflow in context.workflows:
+        try:
+            reasons = context.reasons(workflow)
+        except SourceFailure as failure:
+            errors[workflow.name] = failure.error
+            continue
+        forced = "--full was given" if context.options.full else ""
+        yield workflow.name, {key: why for key in workflow.outputs if (why := reasons.get(key, forced))}
+
+
+def _results(
+    context: Context,
+    workflow: Workflow,
+    stale: dict[str, str] | None,
+    error: ForerunError | None,
+    failed: set[tuple[str, str]],
+) -> Iterator[OutputResult]:
+    published = context.published(workflow)
+    blames_one = any(name == workflow.name for name, _ in failed)
+    for key in workflow.outputs:
+        rows = published[key].rows if key in published else None
+        result = OutputResult(
+            workflow=workflow.name, name=context.project.name_of(key), rows=rows, how="full", reason=""
+        )
+        if stale is not None and key not in stale:
+            result.how, result.reason = "unchanged", "its steps, params and sources are as they were"
+        elif error is None:
+            result.reason = (stale or {})[key]
+        elif (workflow.name, key) in failed or not blames_one:
+            result.how, result.reason = "failed", error.message
+        else:
+            result.how, result.reason = "skipped", "another output of its workflow failed"
+        yield result

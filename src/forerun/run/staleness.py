@@ -1,0 +1,152 @@
+"""Whether an output still is what its steps would give, and if not, why. This loads no engine."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo, available_timezones
+
+from forerun.errors import ForerunError, RunError, did_you_mean
+from forerun.project.definition import Definition, Step
+from forerun.project.sources import listing
+from forerun.project.sources.listing import SourceFile
+from forerun.project.workflows import Workflow
+from forerun.sql.references import READS_DATE, READS_TIME
+from forerun.store.cache import key_of
+from forerun.store.ledger import Ledger, Published, Recipe, file_version
+
+_MOST_REASONS = 3
+
+
+class SourceFailure(Exception):
+    """A source cannot be read. That stops only the workflows that read it."""
+
+    def __init__(self, error: ForerunError) -> None:
+        self.error = error
+
+
+class SourceMoved(RunError):
+    """A file changed while the run was reading it, so nothing was published."""
+
+
+def project_zone(project: Definition) -> ZoneInfo:
+    name = project.settings.timezone
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        hint = did_you_mean(name, available_timezones()) or 'write it like "Europe/Rome"'
+        raise project.config.error(f'no time zone named "{name}"', "timezone", hint=hint) from None
+
+
+class Inputs:
+    """The clock and the files as one run sees them: each is looked at once."""
+
+    def __init__(self, project: Definition, clock: datetime | None = None) -> None:
+        self.project = project
+        self.clock = (clock or datetime.now(UTC)).astimezone(project_zone(project))
+        self.recipes: dict[str, Recipe] = {}
+        self._files: dict[str, tuple[tuple[SourceFile, ...], str]] = {}
+        self._patterns: dict[str, str] = {}
+        self._steps: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def files(self, source: str) -> tuple[SourceFile, ...]:
+        if source not in self._files:
+            found = self.project.sources[source]
+            try:
+                files = listing.list_files(self.project.root, found.name, found.path)
+            except ForerunError as error:
+                raise SourceFailure(error) from None
+            self._files[source] = files, listing.version(files)
+        return self._files[source][0]
+
+    def moved(self) -> str | None:
+        """A file that has changed since it was listed. A new file in a source is for the next run."""
+        for files, _ in self._files.values():
+            for file in files:
+                if file_version(file.path) != f"{file.size}:{file.mtime_ns}:{file.inode}:{file.ctime_ns}":
+                    return listing.shown(self.project.root, file.path)
+        return next((pattern for pattern, was in self._patterns.items() if self._version(pattern) != was), None)
+
+    def patterns(self, workflow: Workflow, step: Step) -> Iterator[str]:
+        """The files that `step` reads by itself or is said to depend on."""
+        for pattern in (path for references in step.all_references for path in references.files):
+            value = workflow.params.get(pattern[1:].lower(), pattern) if pattern.startswith("$") else pattern
+            yield from map(str, value if isinstance(value, list) else [value])
+        yield from step.settings.depends_on
+
+    def _version(self, pattern: str) -> str:
+        return listing.version(listing.match_files(self.project.root, pattern))
+
+    def recipe(self, workflow: Workflow, key: str) -> str:
+        """The id of a step's recipe."""
+        return self._described(workflow, key)[0]
+
+    def unversioned(self, workflow: Workflow, key: str) -> str:
+        """Why the step has to run every time, if it has."""
+        return self._described(workflow, key)[1]
+
+    def _described(self, workflow: Workflow, key: str) -> tuple[str, str]:
+        stack = [key]
+        while stack:
+            reads = [read for read in self.project.inputs[stack[-1]] if read in self.project.steps]
+            if missing := [read for read in reads if (workflow.name, read) not in self._steps]:
+                stack += missing
+            elif (workflow.name, top := stack.pop()) not in self._steps:
+                self._steps[workflow.name, top] = self._describe(workflow, self.project.steps[top], reads)
+        return self._steps[workflow.name, key]
+
+    def _describe(self, workflow: Workflow, step: Step, reads: list[str]) -> tuple[str, str]:
+        parts = {f"step {step.name}": key_of(step.sql), "the time zone": self.project.settings.timezone}
+        parts |= {f"macro {macro.name}": key_of(macro.definition.statement) for macro in step.macros}
+        parts |= {f"param ${name}": key_of(value) for name, value in workflow.params_of(step).items()}
+        for source in (self.project.sources[k] for k in self.project.inputs[step.name.lower()] if k not in reads):
+            self.files(key := source.name.lower())
+            spec = source.spec
+            parts[f"source {source.name}"] = key_of(
+                self._files[key][1], spec.parsing(), spec.key, spec.order_by, spec.deleted
+            )
+        always = step.volatility or "it is marked always" * step.settings.always
+        for pattern in self.patterns(workflow, step):
+            if "://" in pattern:
+                always = always or "it reads a URL"
+                continue
+            if pattern not in self._patterns:
+                self._patterns[pattern] = self._version(pattern)
+            parts[f"{'files' if glob.has_magic(pattern) else 'file'} {pattern}"] = self._patterns[pattern]
+        if step.functions & READS_DATE:
+            parts["the date"] = self.clock.date().isoformat()
+        always = always or "it reads the time" * bool(step.functions & READS_TIME)
+        below = {read: self._steps[workflow.name, read] for read in reads}
+        recipe = Recipe(parts, {read: id for read, (id, _) in below.items()})
+        self.recipes[id := key_of(recipe)] = recipe
+        reasons = [f"step {step.name} runs every time: {always}" * bool(always), *(why for _, why in below.values())]
+        return id, next(filter(None, reasons), "")
+
+    def changes(self, workflow: Workflow, key: str, published: Published | None, ledger: Ledger) -> str:
+        """What has happened since the output was built. Empty if nothing has."""
+        current = self.recipe(workflow, key)
+        if published is None:
+            return "never built"
+        if published.damage or published.recipe == current:
+            return published.damage
+        found = list(dict.fromkeys(self._differences(published.recipe, current, ledger)))
+        more = f" and {len(found) - _MOST_REASONS} more" if len(found) > _MOST_REASONS else ""
+        return f"{', '.join(found[:_MOST_REASONS]) or 'a step'}{more} changed"
+
+    def _differences(self, old: str, new: str, ledger: Ledger) -> Iterable[str]:
+        stack, seen = [(old, new)], set()
+        while stack:
+            was, now = ledger.recipes[(pair := stack.pop())[0]], self.recipes[pair[1]]
+            yield from (part for part, version in now.parts.items() if was.parts.get(part, version) != version)
+            for pair in ((was.inputs[name], id) for name, id in now.inputs.items() if was.inputs.get(name, id) != id):
+                stack += [pair] * (pair not in seen)
+                seen.add(pair)
+
+
+def export_changes(path: Path | None, published: Published | None, root: Path) -> str:
+    """Why an output's file has to be written again, if it has."""
+    if path is None or (published and published.export and published.export.version == file_version(path, True)):
+        return ""
+    return f"{listing.shown(root, str(path))} {'was changed' if path.exists() else 'is missing'}"

@@ -1,0 +1,52 @@
+"""Where a column comes from and where it goes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+from forerun.errors import ProjectError, did_you_mean
+from forerun.plan.lineage import origins
+from forerun.run.checking import lift_everything
+from forerun.run.context import Context
+from forerun.run.lifting import Lifter
+from forerun.run.reports import Lineage, Link
+
+
+def _links(lifter: Lifter) -> Iterator[Link]:
+    for key, text in lifter.texts.items():
+        lifted = lifter.lifted.get(key)
+        query = lifted.query if lifted else text.opaque(lifter.queries[key].schema)
+        for name, found in zip(query.names, origins(query.node), strict=False):
+            for table, column in sorted(found):
+                yield Link(
+                    column=f"{text.step}.{name}", reads=f"{table}.{column}", exact=bool(lifted and not lifted.declined)
+                )
+
+
+def _follow(start: str, edges: Mapping[str, list[Link]], onward: Callable[[Link], str]) -> list[Link]:
+    found, queue, seen = [], [start], {start}
+    for column in queue:
+        found += edges.get(column, [])
+        ends = [end for end in map(onward, edges.get(column, ())) if end not in seen]
+        seen.update(ends)
+        queue += ends
+    return found
+
+
+def lineage(context: Context, column: str) -> Lineage:
+    lifters = list(lift_everything(context))
+    name_of = context.project.name_of
+    columns = [f"{name_of(key)}.{name}" for lifter in lifters for key, q in lifter.queries.items() for name in q.names]
+    start = next((name for name in columns if name.lower() == column.lower()), None)
+    if start is None:
+        raise ProjectError(
+            f'no column named "{column}"', hint=did_you_mean(column, columns) or "write it as step.column"
+        )
+    sources: dict[str, list[Link]] = defaultdict(list)
+    readers: dict[str, list[Link]] = defaultdict(list)
+    for link in {(link.column, link.reads): link for lifter in lifters for link in _links(lifter)}.values():
+        sources[link.column].append(link)
+        readers[link.reads].append(link)
+    upstream = _follow(start, sources, lambda link: link.reads)
+    return Lineage(column=start, upstream=upstream, downstream=_follow(start, readers, lambda link: link.column))

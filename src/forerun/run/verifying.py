@@ -1,0 +1,107 @@
+"""Comparing the stored outputs with what their steps give as written."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from functools import partial
+
+import duckdb
+
+from forerun.plan import types
+from forerun.project.workflows import Workflow
+from forerun.run.computing import Computer, step_targets
+from forerun.run.context import Context
+from forerun.run.execution import scratch_table
+from forerun.run.planning import Target
+from forerun.run.querying import rows_of
+from forerun.run.reports import Comparison, Verification
+from forerun.run.staleness import Inputs
+from forerun.sql import quoting
+from forerun.sql.binder import schema_of
+from forerun.sql.references import READS_TIME
+from forerun.store.warehouse import table_of
+
+_EXAMPLES = 10
+_TOLERANCE = {"DOUBLE": 1e-9, "FLOAT": 1e-5}
+
+
+def _differences(connection: duckdb.DuckDBPyConnection, written: str, stored: str) -> None:
+    """Makes the table `differences`. Rows that are left over on both sides and differ only by rounding cancel."""
+    schema = [(quoting.name(name), type) for name, type in schema_of(connection, stored)]
+    floats = [(name, type) for name, type in schema if type in types.FLOATS]
+    exact = [name for name, type in schema if type not in types.FLOATS]
+    window = f"PARTITION BY {', '.join(exact) or 'true'} ORDER BY {', '.join(name for name, _ in floats) or 'NULL'}"
+    close = [
+        f"(a.{name} IS NOT DISTINCT FROM b.{name} OR (isfinite(a.{name} - b.{name}) AND abs(a.{name} - b.{name}) "
+        f"<= {_TOLERANCE[type]} * greatest(abs(a.{name}), abs(b.{name}), 1e-3)))"
+        for name, type in floats
+    ]
+    rank = '"forerun rank"'
+    same = " AND ".join([*(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in (*exact, rank)), *close])
+    connection.execute(
+        f"""CREATE OR REPLACE TEMP TABLE differences AS
+        WITH a AS (SELECT *, row_number() OVER ({window}) AS {rank} FROM (FROM {written} EXCEPT ALL FROM {stored})),
+             b AS (SELECT *, row_number() OVER ({window}) AS {rank} FROM (FROM {stored} EXCEPT ALL FROM {written}))
+        SELECT 'missing' AS difference, a.* EXCLUDE ({rank}) FROM a ANTI JOIN b ON {same}
+        UNION ALL SELECT 'extra', b.* EXCLUDE ({rank}) FROM b ANTI JOIN a ON {same}"""
+    )
+
+
+def _compare(connection: duckdb.DuckDBPyConnection, written: str, stored: str, result: Comparison) -> None:
+    wanted, found = schema_of(connection, written), schema_of(connection, stored)
+    if wanted != found:
+        columns = [", ".join(" ".join(column) for column in schema) for schema in (found, wanted)]
+        result.verdict, result.reason = "differs", f"its columns are ({columns[0]}), not ({columns[1]})"
+        return
+    _differences(connection, written, stored)
+    counts = dict(connection.execute("SELECT #1, count(*) FROM temp.differences GROUP BY 1").fetchall())
+    if counts:
+        result.verdict, result.missing, result.extra = "differs", counts.get("missing", 0), counts.get("extra", 0)
+        sides = [f"(FROM temp.differences WHERE #1 = '{side}' ORDER BY ALL LIMIT {_EXAMPLES})" for side in counts]
+        result.examples = rows_of(connection.sql(" UNION ALL ".join(sides)))
+
+
+def _table_in(tables: dict[str, str], target: Target) -> str:
+    return tables[target.key]
+
+
+def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Comparison]:
+    project, published, stale = context.project, context.published(workflow), context.reasons(workflow)
+    results = {
+        key: Comparison(workflow=workflow.name, name=project.name_of(key), verdict="equal") for key in workflow.outputs
+    }
+    volatile = project.downstream(key for key, step in project.steps.items() if step.volatility)
+    timed = project.downstream(key for key, step in project.steps.items() if step.functions & READS_TIME)
+    by_clock: dict[str | None, list[str]] = {}
+    for key, result in results.items():
+        if key not in published or "gone" in published[key].damage:
+            result.verdict, result.reason = "differs", stale[key]
+        elif key in volatile:
+            result.verdict, result.reason = "not compared", context.inputs.unversioned(workflow, key)
+        else:
+            by_clock.setdefault(published[key].clock if key in timed else None, []).append(key)
+    now = context.inputs
+    for clock, keys in by_clock.items():
+        context.inputs = Inputs(project, datetime.fromisoformat(clock)) if clock else now
+        tables = {key: scratch_table() for key in keys}
+        lifter = computer.lifter(workflow, as_written=True)
+        computed = computer.compute([lifter], partial(step_targets, keys=keys), partial(_table_in, tables))
+        for error in computed.errors.values():
+            raise error
+        for key in keys:
+            _compare(
+                computer.relations.connection, tables[key], table_of(workflow.name, published[key].name), results[key]
+            )
+            if results[key].verdict == "differs" and not results[key].reason:
+                results[key].reason = stale.get(key, "")
+    context.inputs = now
+    return list(results.values())
+
+
+def verify(context: Context) -> Verification:
+    """A step that reads the time is given the time of the run that built its output."""
+    if context.path.exists():
+        _ = context.warehouse
+    computer = Computer(context)
+    outputs = [result for workflow in context.workflows for result in _verify(context, workflow, computer)]
+    return Verification(ok=all(result.verdict != "differs" for result in outputs), outputs=outputs)

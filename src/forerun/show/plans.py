@@ -1,0 +1,93 @@
+"""An explanation as text."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from forerun.run.reports import Explanation, NodeView, PlanView
+from forerun.show import text
+from forerun.show.tables import count, duration, table
+
+_WIDEST_NODE = 100
+_DEEPEST_INDENT = 24
+_MOST_STEPS = 6
+
+
+def estimate(node: NodeView) -> str:
+    actual = "" if node.actual_rows is None else f", {node.actual_rows:,} actual"
+    return f"~{count(node.rows, 'row')}{actual}"
+
+
+def _tree(view: PlanView) -> Iterator[tuple[str, str, str, str]]:
+    """A node with several readers is spelled out once, under a number that the others refer to."""
+    readers = Counter([*(child for node in view.nodes for child in node.inputs), *(root.node for root in view.outputs)])
+    numbers: dict[int, int] = {}
+    for root in view.outputs:
+        yield f"{root.workflow}.{root.name}", "", "", ""
+        stack = [(view.nodes[root.node], 1, "")]
+        while stack:
+            node, depth, step_above = stack.pop()
+            indent = "  " * min(depth, _DEEPEST_INDENT)
+            if node.id in numbers:
+                yield f"{indent}[{numbers[node.id]}] again", "", "", ""
+                continue
+            mark = f"[{numbers.setdefault(node.id, len(numbers) + 1)}] " if readers[node.id] > 1 and node.inputs else ""
+            line = f"{indent}{mark}{node.operator}{f': {node.detail}' * bool(node.detail)}"
+            line = line if len(line) <= _WIDEST_NODE else f"{line[: _WIDEST_NODE - 1]}…"
+            yield (
+                line,
+                estimate(node),
+                duration(node.seconds),
+                node.step * (node.step != step_above and bool(node.inputs)),
+            )
+            stack += [(view.nodes[child], depth + 1, node.step) for child in reversed(node.inputs)]
+
+
+def _plan(title: str, view: PlanView) -> Iterator[str]:
+    yield f"{title}, about {duration(view.seconds)}"
+    yield from (f"  {line}" for line in table(_tree(view), right=[1, 2]))
+
+
+def rewrites(report: Explanation) -> Iterator[str]:
+    yield f"Rewrites ({count(report.versions, 'version')} weighed in {duration(report.planning_seconds)})"
+    for use in report.rewrites:
+        steps = ", ".join(use.steps[:_MOST_STEPS]) + ", …" * (len(use.steps) > _MOST_STEPS)
+        yield f"  {use.rule} [{use.transition}]{f' in {steps}' * bool(steps)}\n      {use.summary}"
+    if not report.rewrites:
+        yield "  none"
+
+
+def _fragments(report: Explanation, with_sql: bool) -> Iterator[str]:
+    yield "Fragments"
+    lines = table(
+        (
+            (
+                f.name,
+                f.label,
+                f"on {f.engine}",
+                f"~{count(f.rows, 'row')}",
+                f"~{duration(f.seconds)}",
+                ""
+                if f.actual_seconds is None
+                else f"actual: {count(f.actual_rows, 'row')} in {duration(f.actual_seconds)}",
+            )
+            for f in report.fragments
+        ),
+        right=[3, 4],
+    )
+    for line, fragment in zip(lines, report.fragments, strict=True):
+        yield f"  {line}" + f"\n{textwrap.indent(fragment.sql, ' ' * 6)}\n" * with_sql
+
+
+def explain(report: Explanation, stage: str | None) -> Iterator[str]:
+    if stage == "lift":
+        yield from _plan("As written", report.before)
+    elif stage == "execute":
+        yield from _fragments(report, with_sql=True)
+    else:
+        if stage is None:
+            yield from (*_plan("As written", report.before), "")
+        yield from (*rewrites(report), "", *_plan("Optimized", report.after), "", *_fragments(report, with_sql=False))
+        yield from text.as_text(report.as_text)

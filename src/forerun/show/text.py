@@ -1,0 +1,78 @@
+"""Each command's report as lines of text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from forerun.run.reports import Checked, Lineage, Link, Pruned, Rows, RunReport, Status, Verification
+from forerun.show.tables import count, duration, table
+
+
+def run(report: RunReport) -> Iterator[str]:
+    yield from table(
+        ((f"{o.workflow}.{o.name}", o.how, count(o.rows, "row"), o.reason) for o in report.outputs), right=[2]
+    )
+    if report.fallbacks:
+        yield f"rerun as written, as their optimized form failed: {', '.join(report.fallbacks)}"
+    yield f"{report.summary} in {duration(report.seconds)}"
+
+
+def status(report: Status) -> Iterator[str]:
+    yield from table(
+        (
+            (f"{o.workflow}.{o.name}", "stale" if o.stale else "up to date", count(o.rows, "row"), o.reason)
+            for o in report.outputs
+        ),
+        right=[2],
+    )
+    if report.orphans:
+        yield f"\nNo longer outputs, so forerun prune would drop them: {', '.join(report.orphans)}"
+    if report.runs:
+        yield "\nLast runs"
+        yield from table((("", past.started, duration(past.seconds), past.summary) for past in report.runs), right=[2])
+
+
+def as_text(steps: dict[str, str]) -> Iterator[str]:
+    if steps:
+        yield "\nThese run as their text, in whole or in part, as the plan has no node for:"
+        yield from table(("", name, why) for name, why in steps.items())
+
+
+def check(report: Checked) -> Iterator[str]:
+    yield f"ok: {count(report.sources, 'source')}, {count(report.steps, 'step')}, {count(report.outputs, 'output')}"
+    yield from as_text(report.as_text)
+
+
+def rows(report: Rows, total: int | None = None) -> Iterator[str]:
+    yield from table(report.rows, report.columns)
+    if total is not None:
+        yield f"({count(total, 'row')}{f', the first {len(report.rows):,} shown' * (total > len(report.rows))})"
+
+
+def verify(report: Verification) -> Iterator[str]:
+    for output in report.outputs:
+        counts = f", {count(output.missing, 'row')} missing and {output.extra:,} extra" * bool(output.examples)
+        yield f"{output.workflow}.{output.name}: {output.verdict}{counts}{f' ({output.reason})' * bool(output.reason)}"
+        yield from (f"  {line}" for line in (rows(output.examples) if output.examples else ()))
+
+
+def _tree(start: str, links: list[Link], near: Callable[[Link], str], far: Callable[[Link], str]) -> Iterator[str]:
+    onward: dict[str, list[Link]] = {}
+    for link in links:
+        onward.setdefault(near(link), []).append(link)
+    stack = [(link, 1) for link in reversed(onward.pop(start, []))]
+    while stack:
+        link, depth = stack.pop()
+        yield f"{'  ' * min(depth, 20)}{far(link)}{'' if link.exact else '  (possibly: the step runs as its text)'}"
+        stack += [(further, depth + 1) for further in reversed(onward.pop(far(link), []))]
+
+
+def lineage(report: Lineage) -> Iterator[str]:
+    yield f"{report.column} comes from{':' if report.upstream else ' no other column'}"
+    yield from _tree(report.column, report.upstream, lambda link: link.column, lambda link: link.reads)
+    yield f"{report.column} goes to{':' if report.downstream else ' no other column'}"
+    yield from _tree(report.column, report.downstream, lambda link: link.reads, lambda link: link.column)
+
+
+def prune(report: Pruned) -> Iterator[str]:
+    yield from [f"dropped {name}" for name in report.dropped] or ["nothing to drop"]

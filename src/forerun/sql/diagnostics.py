@@ -1,0 +1,50 @@
+"""DuckDB's errors, taken apart so that they can be shown at their place in a user's file."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import NamedTuple
+
+from forerun.errors import Place
+
+_UNKNOWN_COLUMN = re.compile(r'Referenced column "(.*?)" (?:was )?not found|does not have a column named "(.*?)"')
+_MOST_HINT_LINES = 6
+
+
+def characters(text: str, position: int) -> int:
+    """The number of characters in the first `position` bytes of `text`."""
+    return min(position, len(text)) if text.isascii() else len(text.encode()[:position].decode(errors="ignore"))
+
+
+class Complaint(NamedTuple):
+    message: str
+    hint: str = ""
+    start: int | None = None
+    length: int = 1
+
+    @staticmethod
+    def of(error: Exception) -> Complaint:
+        """The parts of an error that DuckDB raised, as JSON or as plain text."""
+        text, start, length = str(error), None, 1
+        try:
+            fields = json.loads(text[text.index('{"') :])
+            text = fields["exception_message"]
+            start, length = json.loads(fields.get("location") or f"[{fields.get('position', 'null')}, 1]")
+        except (ValueError, KeyError):
+            pass
+        message, *rest = text.partition("\n\nLINE ")[0].strip().splitlines() or [type(error).__name__]
+        hint = [line.strip() for line in rest if line.strip()]
+        return Complaint(message, "\n".join(hint[:_MOST_HINT_LINES]), start, length)
+
+    @property
+    def unknown_column(self) -> str | None:
+        match = _UNKNOWN_COLUMN.search(self.message)
+        return (match[1] or match[2]) if match else None
+
+    def place(self, path: str, text: str, prefix: str = "") -> Place | None:
+        """Where the error stands in `text`, given that DuckDB ran `prefix + text`."""
+        if self.start is None or not 0 <= (start := self.start - len(prefix.encode())) <= len(text.encode()):
+            return None
+        offset = min(characters(text, start), len(text.rstrip()))
+        return Place.within(path, text, offset, characters(text, start + self.length) - offset)

@@ -1,0 +1,212 @@
+"""A plan as SQL. Each region of joins, filters and projections becomes one flat FROM and WHERE."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import NamedTuple
+
+from forerun.plan import functions
+from forerun.plan.expressions import Call, Expr
+from forerun.plan.measures import Order
+from forerun.plan.nodes import (
+    Aggregate,
+    Filter,
+    Join,
+    Limit,
+    Node,
+    Opaque,
+    Project,
+    Query,
+    Scan,
+    SetOperation,
+    Shared,
+    SidedJoin,
+    Unnest,
+    Values,
+    Window,
+)
+from forerun.sql import quoting
+from forerun.sql.render import by_value, render, render_measure, render_order, render_window
+
+Stored = Callable[[Shared], tuple[str, Sequence[str]]]
+"""The table that holds a shared node, and its columns' names."""
+
+
+class Statement(NamedTuple):
+    """A query, and the statements that must come before it on its connection."""
+
+    setup: tuple[str, ...]
+    query: str
+
+
+@dataclass(frozen=True)
+class _Select:
+    """A SELECT being built. An `open` one has no clause after WHERE and computes nothing, so it can join another."""
+
+    columns: Sequence[str]
+    source: str
+    where: tuple[str, ...] = ()
+    tail: str = ""
+    open: bool = True
+    joins: bool = False
+
+    def sql(self, names: Sequence[str] = ()) -> str:
+        labels = [quoting.name(name) for name in names] or numbered(len(self.columns))
+        values = ", ".join(f"{value} AS {label}" for value, label in zip(self.columns, labels, strict=False))
+        where = f"\nWHERE {' AND '.join(self.where)}" if self.where else ""
+        return f"SELECT {values or 'true AS c0'}\nFROM {self.source}{where}{self.tail}"
+
+    @property
+    def operand(self) -> str:
+        return f"({self.source})" if self.joins else self.source
+
+
+def numbered(width: int) -> list[str]:
+    """The names of a shared node's columns in its table."""
+    return [f"c{index}" for index in range(width)]
+
+
+def _raises(exprs: Sequence[Expr]) -> bool:
+    return any(expr.can_raise for expr in exprs)
+
+
+class _Generator:
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+        self._aliases = count(1)
+        self.setup: list[str] = []
+
+    def table(self, relation: str, names: Sequence[str], rename: bool = False) -> _Select:
+        alias = f"t{next(self._aliases)}"
+        source = f"{relation} AS {alias}" + (f"({', '.join(names)})" if rename and names else "")
+        return _Select([f"{alias}.{name}" for name in names], source)
+
+    def subquery(self, select: _Select) -> _Select:
+        return self.table(f"({select.sql()})", numbered(len(select.columns)))
+
+    def open(self, node: Node, guarded: bool = False) -> _Select:
+        """`node`, ready for more clauses. DuckDB moves nothing that can raise into a `guarded` one."""
+        select = self.select(node)
+        return select if select.open and not (guarded and (select.where or select.joins)) else self.subquery(select)
+
+    def alone(self, node: Node) -> _Select:
+        """`node` with no WHERE left to apply, as the optional side of a join must be."""
+        select = self.select(node)
+        return select if select.open and not select.where else self.subquery(select)
+
+    def select(self, node: Node) -> _Select:
+        match node:
+            case Scan(relation, _, schema):
+                return self.table(relation, [quoting.name(name) for name, _ in schema])
+            case Shared():
+                relation, names = self._stored(node)
+                return self.table(relation, [quoting.name(name) for name in names])
+            case Values(rows):
+                body = [[by_value(value, ()) for value in row] for row in rows]
+                body = body or [[f"CAST(NULL AS {type})" for type in node.types]]
+                text = ", ".join(f"({', '.join(row) or 'true'})" for row in body)
+                return self.table(f"(FROM (VALUES {text}){' LIMIT 0' * (not rows)})", numbered(node.width), True)
+            case Opaque():
+                return self.table(f"(\n{self.opaque(node)}\n)", numbered(node.width), rename=True)
+            case Filter(input, conditions):
+                below = self.open(input, _raises(conditions))
+                return replace(below, where=(*below.where, *(render(c, below.columns) for c in conditions)))
+            case Project(input, values):
+                below = self.select(input) if node.only_picks else self.open(input)
+                columns = [render(value, below.columns) for value in values]
+                return replace(below, columns=columns, open=below.open and node.only_picks)
+            case Join(parts, conditions):
+                sides = [self.open(part, _raises(conditions)) for part in parts]
+                columns = [name for side in sides for name in side.columns]
+                where = (*(c for side in sides for c in side.where), *(render(c, columns) for c in conditions))
+                return _Select(columns, "\nCROSS JOIN ".join(side.operand for side in sides), where, joins=True)
+            case SidedJoin("mark" | "single"):
+                return self.correlated(node)
+            case SidedJoin(kind, left, right, conditions):
+                first = self.alone(left) if kind == "full" else self.open(left, _raises(conditions))
+                second = self.open(right, True) if _raises(conditions) else self.alone(right)
+                columns = [*first.columns, *second.columns]
+                on = " AND ".join(render(c, columns) for c in conditions) or "true"
+                source = f"{first.source}\n{kind.upper()} JOIN {second.operand} ON {on}"
+                return _Select(columns[: node.width], source, first.where, joins=True)
+            case Aggregate():
+                return self.aggregate(node)
+            case Window(input, calls):
+                below = self.open(input)
+                added = [render_window(call, below.columns) for call in calls]
+                return replace(below, columns=[*below.columns, *added], open=False)
+            case Unnest(input, lists):
+                below = self.open(input)
+                added = [f"unnest({render(value, below.columns)})" for value in lists]
+                return self.subquery(replace(below, columns=[*below.columns, *added]))
+            case SetOperation(kind, parts):
+                text = f"\n{kind.upper()}\n".join(f"({self.select(part).sql()})" for part in parts)
+                return self.table(f"({text})", numbered(node.width))
+            case Limit(input, order, rows, offset):
+                below = self.open(input)
+                limit = f" LIMIT {rows}" * (rows is not None) + f" OFFSET {offset}" * bool(offset)
+                return replace(below, tail=f"\n{render_order(order, below.columns)}{limit}", open=False)
+        raise AssertionError(node)
+
+    def aggregate(self, node: Aggregate) -> _Select:
+        if node.is_plain:
+            below = self.open(node.input)
+            keys = [by_value(key, below.columns) for key in node.keys]
+            group = ", ".join(keys) or "()"
+        else:  # equal or constant keys must stay apart in grouping sets, so each gets a column of its own
+            inner = self.open(node.input)
+            below = self.subquery(
+                replace(inner, columns=[*inner.columns, *(render(k, inner.columns) for k in node.keys)])
+            )
+            keys = list(below.columns[node.input.width :])
+            sets = [f"({', '.join(keys[i] for i in chosen)})" for chosen in node.sets or [range(len(keys))]]
+            group = f"GROUPING SETS ({', '.join(sets)})"
+        measures = [render_measure(measure, below.columns) for measure in node.measures]
+        groupings = [f"GROUPING({', '.join(keys[i] for i in chosen)})" for chosen in node.groupings]
+        return replace(below, columns=[*keys, *measures, *groupings], tail=f"\nGROUP BY {group}", open=False)
+
+    def correlated(self, node: SidedJoin) -> _Select:
+        left = self.open(node.left, _raises(node.expressions))
+        right = self.open(node.right, _raises(node.expressions))
+        columns = [*left.columns, *right.columns]
+        matches = replace(right, where=(*right.where, *(render(c, columns) for c in node.conditions)))
+        if node.kind == "single":
+            added = [f"({replace(matches, columns=[name]).sql()})" for name in right.columns]
+        elif not node.tests:
+            added = [f"EXISTS ({replace(matches, columns=[]).sql()})"]
+        else:
+            mine, theirs, name = [], [], ""
+            for test in node.tests:
+                assert isinstance(test, Call)
+                swapped = not test.args[0].columns.isdisjoint(node.right_columns)
+                name = functions.MIRRORED[test.name] if swapped else test.name
+                mine.append(by_value(test.args[swapped], columns))
+                theirs.append(render(test.args[not swapped], columns))
+            added = [f"(({', '.join(mine)}) {name} ANY ({replace(matches, columns=theirs).sql()}))"]
+        return replace(left, columns=[*left.columns, *added], open=False)
+
+    def opaque(self, node: Opaque) -> str:
+        kind = "TABLE" if node.sealed and "rowid" in node.text.lower() else "VIEW"
+        for (name, columns), source in zip(node.names, node.sources, strict=True):
+            rows = self.select(source).sql(columns)
+            self.setup.append(f"CREATE OR REPLACE TEMP {kind} {quoting.name(name)} AS {rows}")
+        self.setup.extend(node.setup)
+        return node.text
+
+    def sorted(self, node: Node, order: Order) -> _Select:
+        if not order:
+            return self.select(node)
+        below = self.open(node)
+        return replace(below, tail=f"\n{render_order(order, below.columns)}")
+
+
+def generate(query: Query, stored: Stored) -> Statement:
+    """The statement that gives `query`. A query with no names has numbered columns, except an opaque one."""
+    generator = _Generator(stored)
+    if isinstance(query.node, Opaque) and not query.order:
+        text = generator.opaque(query.node)
+    else:
+        text = generator.sorted(query.node, query.order).sql(query.names)
+    return Statement(tuple(generator.setup), text)

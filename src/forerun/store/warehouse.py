@@ -1,0 +1,129 @@
+"""The DuckDB file that holds the outputs and the ledger. They change in one transaction."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+import msgspec
+
+from forerun.errors import Place, RunError
+from forerun.sql import quoting
+from forerun.sql.diagnostics import Complaint
+from forerun.store.cache import key_of
+from forerun.store.ledger import FORMAT, Ledger, Published
+
+CATALOG = '"forerun warehouse"'
+_LEDGER = f"{CATALOG}._forerun.ledger"
+_STAGED = "_forerun_next_"
+_POLL_SECONDS = 0.1
+
+
+class Busy(RunError):
+    """Another process holds the warehouse."""
+
+
+def table_of(workflow: str, name: str) -> str:
+    return f"{CATALOG}.{quoting.name(workflow)}.{quoting.name(name)}"
+
+
+def staged_table_of(workflow: str, name: str) -> str:
+    """Where an output is built. It is in the output's own schema, as a table cannot move between schemas."""
+    return table_of(workflow, _STAGED + name)
+
+
+def checksum(connection: duckdb.DuckDBPyConnection, table: str) -> str:
+    relation = connection.sql(f"FROM {table}")
+    rows = connection.execute(
+        f"SELECT count(*), sum(row_hash) FROM (SELECT hash(*COLUMNS(*)) AS row_hash FROM {table})"
+    )
+    return key_of(rows.fetchall(), relation.columns, [str(type) for type in relation.types])
+
+
+class Warehouse:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path, write: bool, patience: float) -> None:
+        """Attaches the file, waiting up to `patience` seconds for another process to let go of it."""
+        self._connection = connection
+        self.path = path
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                options = "TYPE duckdb" + ", READ_ONLY" * (not write)
+                connection.execute(f"ATTACH {quoting.string(str(path))} AS {CATALOG} ({options})")
+                return
+            except duckdb.Error as error:
+                cause = Complaint.of(error).message
+                if (
+                    "Conflicting lock" not in cause
+                    and "already attached" not in cause
+                    and "used by another" not in cause
+                ):
+                    raise RunError(f"cannot open the warehouse: {cause}", Place(path.name)) from None
+                if time.monotonic() > deadline:
+                    found = re.search(r"held in (.*?\(PID \d+\))", cause)
+                    message = f"the warehouse is held open by {found[1] if found else 'another connection'}"
+                    raise Busy(message, Place(path.name), "close it there, then run again") from None
+                time.sleep(_POLL_SECONDS)
+
+    def close(self) -> None:
+        with suppress(duckdb.Error):  # what was committed is in the log, which the next to open the file replays
+            self._connection.execute(f"DETACH {CATALOG}")
+
+    def tables(self) -> dict[tuple[str, str], tuple[str, str]]:
+        """The schema and name of each table and view, keyed by both in lower case."""
+        found = self._connection.execute(
+            "SELECT table_schema, table_name FROM information_schema.tables "
+            f"WHERE table_catalog = {quoting.string(CATALOG[1:-1])}"
+        )
+        return {(schema.lower(), name.lower()): (schema, name) for schema, name in found.fetchall()}
+
+    def read_ledger(self) -> Ledger:
+        """The ledger, with every output checked against its table, as another program may have written here."""
+        tables = self.tables()
+        if ("_forerun", "ledger") not in tables:
+            return Ledger()
+        for format, document in self._connection.execute(f"SELECT format, document FROM {_LEDGER}").fetchall():
+            if format > FORMAT:
+                raise RunError("the warehouse was written by a later forerun", Place(self.path.name), "upgrade forerun")
+            ledger = msgspec.json.decode(document, type=Ledger)
+            outputs = [
+                msgspec.structs.replace(output, damage=self._damage(output) if key in tables else "its table is gone")
+                for key, output in ledger.by_key().items()
+            ]
+            return Ledger(outputs, ledger.recipes)
+        return Ledger()
+
+    def _damage(self, output: Published) -> str:
+        same = checksum(self._connection, table_of(output.workflow, output.name)) == output.checksum
+        return "" if same else "its table was changed by another program"
+
+    def prepare(self, workflows: Iterable[str]) -> None:
+        for name in workflows:
+            self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {CATALOG}.{quoting.name(name)}")
+
+    def sweep(self) -> None:
+        """Drops what a failed or killed run was building."""
+        for schema, name in self.tables().values():
+            if name.startswith(_STAGED):
+                self._connection.execute(f"DROP TABLE {table_of(schema, name)}")
+
+    def commit(self, ledger: Ledger, built: Sequence[Published] = (), dropped: Sequence[Published] = ()) -> None:
+        """Puts the `built` outputs in place, drops the `dropped` ones and stores `ledger`, all or nothing."""
+        document = quoting.string(msgspec.json.encode(ledger).decode())
+        statements = [
+            *(f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}" for output in (*built, *dropped)),
+            *(f"ALTER TABLE {staged_table_of(o.workflow, o.name)} RENAME TO {quoting.name(o.name)}" for o in built),
+            f"CREATE SCHEMA IF NOT EXISTS {CATALOG}._forerun",
+            f"CREATE OR REPLACE TABLE {_LEDGER} AS SELECT {FORMAT} AS format, {document} AS document",
+        ]
+        try:
+            for statement in ("BEGIN", *statements, "COMMIT"):
+                self._connection.execute(statement)
+        except BaseException:
+            with suppress(duckdb.Error):
+                self._connection.execute("ROLLBACK")
+            raise
