@@ -72,7 +72,7 @@ def stamp(root: Node, step: str) -> Node:
     """Records `step` as the origin of the newly made nodes at the top of `root`."""
     stack = [root] if step else []
     while stack:
-        if not (node := stack.pop()).step:
-            vars(node)["step"] = step
+        if "stamped" not in vars(node := stack.pop()):
+            vars(node).update(step=node.step or step, stamped=True)
             stack.extend(node.inputs)
     return root
