@@ -1,0 +1,1 @@
+create macro percent(part, whole) as round(100 * part / nullif(whole, 0), 1);

@@ -1,0 +1,1 @@
+select * from daily_routes where month in $months

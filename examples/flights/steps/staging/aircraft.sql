@@ -1,0 +1,2 @@
+select tailnum, manufacturer, model, seats, 2013 - year as age
+from planes
