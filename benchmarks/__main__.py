@@ -1,0 +1,36 @@
+"""The command line. It exits with 1 if results differ or a target is missed."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from benchmarks import nothing, peaks, peaks8, regenerated, tpcds
+
+BENCHMARKS = {"peaks": peaks, "peaks8": peaks8, "nothing": nothing, "tpcds": tpcds, "regenerated": regenerated}
+"""Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    commands = parser.add_subparsers(dest="name", required=True)
+    for name, benchmark in BENCHMARKS.items():
+        command = commands.add_parser(name, help=benchmark.__doc__, description=benchmark.__doc__)
+        command.add_argument("--runs", type=int, default=3, help="how many times each side is timed")
+        benchmark.configure(command)
+    arguments = parser.parse_args(argv)
+    if arguments.runs < 1:
+        parser.error("--runs must be at least 1")
+    machine = f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    print(f"## {arguments.name}\n\n{machine}, Python {platform.python_version()}, DuckDB {version('duckdb')}\n")
+    with tempfile.TemporaryDirectory(prefix="forerun-benchmark-") as work:
+        return 0 if BENCHMARKS[arguments.name].run(arguments, Path(work)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

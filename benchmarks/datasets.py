@@ -1,0 +1,72 @@
+"""The benchmarks' data, generated once, and the pipelines over it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+
+import duckdb
+
+from benchmarks.pipeline import Pipeline
+from examples.peaks.generate import generate
+
+_DEFAULT = Path(__file__).with_name("data")
+_PEAKS = Path(__file__).parents[1] / "examples" / "peaks"
+
+
+def add_data_option(parser: argparse.ArgumentParser) -> None:
+    words = "where data is generated once (default: benchmarks/data), or a folder that holds the data itself"
+    parser.add_argument("--data", type=Path, default=_DEFAULT, metavar="DIR", help=words)
+
+
+def _folder(data: Path, name: str, landmark: str, make: Callable[[Path], object]) -> Path:
+    """`data` if the file `landmark` is in it, else its folder `name`, which appears only once it is complete."""
+    data = data.resolve()
+    if (data / landmark).exists():
+        return data
+    if not (data / name).exists():
+        print(f"generating {data / name}", file=sys.stderr)
+        unfinished = data / f"{name}.unfinished"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        make(unfinished)
+        unfinished.rename(data / name)
+    return data / name
+
+
+def count_rows(pipeline: Pipeline, source: str) -> int:
+    """Reports give this, not the size that was asked for, since `--data` may hold data of any size."""
+    with duckdb.connect() as connection:
+        return len(connection.read_parquet(str(pipeline.sources[source])))
+
+
+def peak_detection(data: Path, calls: int) -> Pipeline:
+    folder = _folder(data, f"calls{calls}", "voronoi.parquet", lambda into: generate(into, calls))
+    return Pipeline(
+        {"calls": folder / "calls" / "*.parquet", "voronoi": folder / "voronoi.parquet"},
+        {path.stem: path.read_text() for path in sorted((_PEAKS / "steps").glob("*.sql"))},
+        {"main": tomllib.loads((_PEAKS / "forerun.toml").read_text())["params"]},
+    )
+
+
+def tpc(suite: str, data: Path, scale: float) -> Pipeline:
+    """The queries of TPC-H ("h") or TPC-DS ("ds") as steps, named like ds01."""
+    queries = sorted(Path(os.environ.get("FORERUN_TPC", os.devnull), suite).glob("*.sql"))
+    if not queries:
+        sys.exit("set FORERUN_TPC to a folder that has the TPC queries as h/*.sql and ds/*.sql")
+
+    def make(into: Path) -> None:
+        command = [Path(sys.executable).with_name("tpcgen-cli"), f"tpc{suite}", "parquet", "-s", f"{scale:g}"]
+        subprocess.run([*command, "--output-dir", into], check=True, stdout=subprocess.DEVNULL)
+
+    folder = _folder(data, f"{suite}{scale:g}", "lineitem.parquet" if suite == "h" else "store_sales.parquet", make)
+    return Pipeline(
+        {path.stem: path for path in sorted(folder.glob("*.parquet"))},
+        {f"{suite}{path.stem}": path.read_text(encoding="utf-8").rstrip().removesuffix(";") for path in queries},
+    )
