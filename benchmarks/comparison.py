@@ -51,8 +51,8 @@ def differences(ours: Path, theirs: Path) -> dict[str, str]:
             raise SystemExit(f"{theirs} has no table to compare with")
         found = {}
         for table in tables["theirs"]:
-            path = ".".join(map(quoting.name, table))
-            what = difference(connection, f"ours.{path}", f"theirs.{path}") if table in tables["ours"] else "tables"
+            name = ".".join(map(quoting.name, table))
+            what = difference(connection, f"ours.{name}", f"theirs.{name}") if table in tables["ours"] else "tables"
             found[".".join(table)] = what
     return {table: what for table, what in found.items() if what}
 

@@ -62,7 +62,13 @@ def tpc(suite: str, data: Path, scale: float) -> Pipeline:
         sys.exit("set FORERUN_TPC to a folder that has the TPC queries as h/*.sql and ds/*.sql")
 
     def make(into: Path) -> None:
-        command = [Path(sys.executable).with_name("tpcgen-cli"), f"tpc{suite}", "parquet", "-s", f"{scale:g}"]
+        command: list[str | Path] = [
+            Path(sys.executable).with_name("tpcgen-cli"),
+            f"tpc{suite}",
+            "parquet",
+            "-s",
+            f"{scale:g}",
+        ]
         subprocess.run([*command, "--output-dir", into], check=True, stdout=subprocess.DEVNULL)
 
     folder = _folder(data, f"{suite}{scale:g}", "lineitem.parquet" if suite == "h" else "store_sales.parquet", make)

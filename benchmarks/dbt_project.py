@@ -34,5 +34,5 @@ def dbt(executable: Path, pipeline: Pipeline, folder: Path) -> Contender:
     }
     for name, settings in files.items():
         (folder / name).write_text(json.dumps(settings))  # JSON is YAML
-    options = ["--no-send-anonymous-usage-stats", "--project-dir", folder, "--profiles-dir", folder]
+    options: list[str | Path] = ["--no-send-anonymous-usage-stats", "--project-dir", folder, "--profiles-dir", folder]
     return Contender("dbt-duckdb", [executable, "run", *options], warehouse, [warehouse])

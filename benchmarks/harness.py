@@ -67,7 +67,7 @@ def forerun(project: Path, *options: str, name: str = "forerun", first: bool = T
             return f"fell back on {', '.join(report['fallbacks'])}"
         return ", ".join(f"{each['name']} was {each['how']}" for each in report["outputs"] if each["how"] != expected)
 
-    command = [Path(sys.executable).with_name("forerun"), "run", project, "--json", *options]
+    command: list[str | Path] = [Path(sys.executable).with_name("forerun"), "run", project, "--json", *options]
     return Contender(name, command, warehouse, [warehouse, project / ".forerun"] if first else [], fault)
 
 

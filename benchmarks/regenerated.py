@@ -16,7 +16,7 @@ from benchmarks.comparison import breaks_ties, difference
 from benchmarks.harness import Target, print_table, verdict
 from benchmarks.pipeline import Pipeline
 from forerun.optimize.driver import Driver
-from forerun.optimize.forest import Change, Forest, with_sharing
+from forerun.optimize.forest import with_sharing
 from forerun.optimize.fragments import cut
 from forerun.plan.nodes import Query, Scan, Shared
 from forerun.sql import quoting
@@ -59,12 +59,12 @@ def _lifted(connection: duckdb.DuckDBPyConnection, binder: Binder, name: str, sq
 
 def _statements(query: Query) -> Iterator[str]:
     """After the rules that always help, with a statement for each shared node. The last makes the table `ours`."""
-    forest, driver = Forest.of(with_sharing([query.node])), Driver()
-    forest.apply(Change({name: driver.simplify(tree).node for name, tree in forest.trees.items()}))
+    driver = Driver()
     stored: dict[Shared, tuple[str, Sequence[str]]] = {}
-    for fragment in cut([replace(query, node=forest.roots()[0])]):
+    for fragment in cut([replace(query, node=with_sharing([query.node])[0])]):
         table = f"kept{len(stored)}" if fragment.result is None else "ours"
-        statement, names = generate(fragment.query, stored.__getitem__), fragment.query.names
+        simplified = replace(fragment.query, node=driver.simplify(fragment.query.node).node)
+        statement, names = generate(simplified, stored.__getitem__), simplified.names
         columns = f"({', '.join(map(quoting.name, names))})" if names else ""
         yield from (*statement.setup, f"CREATE OR REPLACE TABLE {table}{columns} AS {statement.query}")
         if fragment.shared:
@@ -95,7 +95,7 @@ def _measure(pipeline: Pipeline, names: Sequence[str], runs: int) -> Iterator[Re
 
 
 def run(arguments: argparse.Namespace, work: Path) -> bool:
-    results, asked = [], []
+    results, asked = list[Result](), list[str]()
     for suite in ("h", "ds"):
         pipeline = datasets.tpc(suite, arguments.data, arguments.scale)
         names = [name for name in pipeline.steps if not arguments.only or name in arguments.only]
