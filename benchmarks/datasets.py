@@ -74,5 +74,5 @@ def tpc(suite: str, data: Path, scale: float) -> Pipeline:
     folder = _folder(data, f"{suite}{scale:g}", "lineitem.parquet" if suite == "h" else "store_sales.parquet", make)
     return Pipeline(
         {path.stem: path for path in sorted(folder.glob("*.parquet"))},
-        {f"{suite}{path.stem}": path.read_text(encoding="utf-8").rstrip().removesuffix(";") for path in queries},
+        {f"{suite}{path.stem.lstrip('q')}": path.read_text().rstrip().removesuffix(";") for path in queries},
     )
