@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from math import expm1, prod
+from math import prod
 from typing import NamedTuple
 
-from forerun.cost.statistics import Population, Statistics
+from forerun.cost.statistics import Population, Statistics, drawn
 from forerun.plan import functions, types
 from forerun.plan.expressions import Call, Column, Expr, Literal, columns_in, conjuncts, substitute, test
 from forerun.plan.nodes import (
@@ -31,10 +31,19 @@ from forerun.plan.traverse import fold
 _ANY = float("inf")
 _GUESSES = {"=": 0.1, functions.SAME: 0.1, "in": 0.25, "is null": 0.1, "is not null": 0.95, "!=": 0.9, "or": 0.6}
 _GUESS = 0.4
+_RANGES = ("=", "<", ">", "<=", ">=", "in")
 _LIST_LENGTH = 4
 _LARGEST_TRACED = 60
 _MOST_TRACED_CONDITIONS = 12
 _MOST_POPULATIONS = 64
+
+
+class Recorded(NamedTuple):
+    """What a node gave and took when it last ran as a fragment."""
+
+    rows: float
+    seconds: float
+    source_rows: float
 
 
 class Trace(NamedTuple):
@@ -51,6 +60,18 @@ class Size(NamedTuple):
     populations: tuple[Population, ...] = ()
     joined: tuple[tuple[float, float], ...] = ()
     """For a join, each hash join in turn: the rows of its larger and of its smaller side."""
+    unskipped: float = 1.0
+    """The share of its largest input that a filter or join has to read, as the rest lies outside its range of keys."""
+
+
+class _Link(NamedTuple):
+    """What the equalities between two inputs of a join do."""
+
+    share: float
+    """Of all pairs of rows, those that they keep."""
+    common: float
+    """The number of key values that both sides have."""
+    populations: Mapping[int, Population]
 
 
 def _product(sizes: Sequence[Size]) -> Size:
@@ -77,23 +98,41 @@ def _trace(expr: Expr, size: Size) -> Trace:
     return Trace(populations.pop(), substitute(expr, values), most)
 
 
-def _drawn(values: float, draws: float) -> float:
-    """How many of so many equally likely values so many rows hold."""
-    return max(1.0, -values * expm1(-draws / values))
+def _combinations(factors: Sequence[float]) -> float:
+    return min(1e30, max(1.0, prod(factors)))
 
 
 class Cardinalities:
-    def __init__(self, statistics: Statistics, recorded: Mapping[str, float]) -> None:
+    def __init__(self, statistics: Statistics, recorded: Mapping[str, Recorded]) -> None:
         self._statistics = statistics
         self._recorded = recorded
         self._sizes: dict[str, Size] = {}
+        self._source_rows: dict[str, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._sizes)
 
     def size(self, node: Node) -> Size:
         return fold(node, self._derive, self._sizes)
 
+    def source_rows(self, node: Node) -> float:
+        """The rows of the largest relation below `node`."""
+
+        def derive(node: Node, below: list[float]) -> float:
+            return self._statistics.relations[node.relation].rows if isinstance(node, Scan) else max(below, default=0)
+
+        return fold(node, derive, self._source_rows)
+
+    def recorded(self, node: Node) -> Recorded | None:
+        """Scaled to today's sources, unless those have doubled or halved since."""
+        if found := self._recorded.get(node.fingerprint):
+            if 0.5 < (growth := (1 + self.source_rows(node)) / (1 + found.source_rows)) < 2:
+                return Recorded(*(number * growth for number in found))
+        return None
+
     def _derive(self, node: Node, inputs: list[Size]) -> Size:
-        size = self._estimate(node, inputs)
-        return size._replace(rows=max(1.0, self._recorded.get(node.fingerprint, size.rows)))
+        size, found = self._estimate(node, inputs), self.recorded(node)
+        return size._replace(rows=max(1.0, found.rows if found else size.rows))
 
     def _estimate(self, node: Node, inputs: list[Size]) -> Size:
         unknown = (Trace(),) * node.width
@@ -105,11 +144,13 @@ class Cardinalities:
             case Values():
                 return Size(len(node.rows), unknown)
             case Shared():
-                return below
-            case Filter(_, conditions):
-                return self._filter(below, conditions)
+                return Size(*below[:3])
+            case Filter(input, conditions):
+                ranges = [c for c in conditions if isinstance(c, Call) and c.name in _RANGES and len(c.columns) == 1]
+                ranges = [c for c in ranges if self._is_sorted(input, below, c.args[0])]
+                return self._filter(below, conditions)._replace(unskipped=self._filter(below, ranges).rows / below.rows)
             case Project(_, values):
-                return below._replace(traces=tuple(_trace(value, below) for value in values))
+                return Size(below.rows, tuple([_trace(value, below) for value in values]), below.populations)
             case Join():
                 return self._join(node, inputs)
             case SidedJoin():
@@ -130,6 +171,16 @@ class Cardinalities:
             case SetOperation() | Limit():
                 return below._replace(rows=below.rows / 2)
         return Size(max((size.rows for size in inputs), default=1000), unknown)
+
+    def _is_sorted(self, node: Node, size: Size, key: Expr) -> bool:
+        """Whether `node` scans files that are sorted by `key`."""
+        trace = _trace(key, size)
+        scans = isinstance(node.input if isinstance(node, Filter) else node, Scan)
+        return bool(
+            scans
+            and trace.value
+            and self._statistics.is_sorted(size.populations[trace.population].relation, trace.value)
+        )
 
     def _filter(self, size: Size, conditions: Sequence[Expr]) -> Size:
         rows, populations = size.rows, list(size.populations)
@@ -153,57 +204,71 @@ class Cardinalities:
         rows *= prod(share ** (0.5**rank) for rank, share in enumerate(shares))  # conditions tend to go together
         return Size(rows, size.traces, tuple(populations))
 
-    def _distinct(self, size: Size, exprs: Sequence[Expr]) -> float:
-        """How many combinations `exprs` could take, however many rows there are."""
+    def _factors(self, size: Size, exprs: Sequence[Expr]) -> list[float]:
+        """How many values each independent group of `exprs` could take, however many rows there are."""
         together: dict[tuple[int, frozenset[int]], list[Trace]] = defaultdict(list)
-        count = 1.0
+        factors = []
         for trace in dict.fromkeys(_trace(expr, size) for expr in exprs):
             if trace.value is None:
-                count *= min(trace.most, max(1, size.rows / 10))
+                factors.append(min(trace.most, max(1, size.rows / 10)))
             else:
                 whole = self._statistics.is_whole(size.populations[trace.population].relation)
                 together[trace.population, frozenset() if whole else trace.value.columns].append(trace)
-        by_population: dict[int, float] = defaultdict(lambda: 1.0)
+        by_population: dict[int, list[float]] = defaultdict(list)
         for (index, _), traces in together.items():
             population = size.populations[index]
             values = tuple(sorted((t.value for t in traces if t.value), key=lambda value: value.key))
             guess = self._statistics.relations[population.relation].rows ** (1 - 0.5 ** len(values))
             seen = self._statistics.distinct(population, values) or guess
-            by_population[index] *= min(seen, prod(min(trace.most, 1e15) for trace in traces))
+            by_population[index].append(min(seen, prod(min(trace.most, 1e15) for trace in traces)))
         for index, found in by_population.items():
-            count *= min(found, self._statistics.relations[size.populations[index].relation].rows)
-        return min(1e30, max(1.0, count))
+            rows = self._statistics.relations[size.populations[index].relation].rows
+            factors.append(found[0] if len(found) == 1 else drawn(_combinations(found), rows))
+        return factors
+
+    def _distinct(self, size: Size, exprs: Sequence[Expr]) -> float:
+        return _combinations(self._factors(size, exprs))
 
     def groups(self, size: Size, keys: Sequence[Expr]) -> float:
-        values = self._distinct(size, keys)
-        return min(size.rows, values) if len(keys) < 2 else _drawn(values, size.rows)
+        factors = self._factors(size, keys)
+        return min(size.rows, _combinations(factors)) if len(factors) < 2 else drawn(_combinations(factors), size.rows)
 
-    def _overlap(self, wide: Size, key: Expr, narrow: Size, other: Expr) -> float:
-        """The share of `narrow`'s rows whose key lies in the range of `wide`'s, as a calendar outlasts the sales."""
-        mine, theirs = _trace(key, wide), _trace(other, narrow)
-        if not (mine.value and theirs.value and (key.type in types.INTEGERS or key.type == types.DATE)):
-            return 1.0
-        population = narrow.populations[theirs.population]
-        if not population.conditions or not self._statistics.is_whole(population.relation):
-            return 1.0
-        extent = self._statistics.extent(Population(wide.populations[mine.population].relation), mine.value)
-        if extent is None:
-            return 1.0
-        bounds = [
-            test(name, theirs.value, Literal(key.type, end)) for name, end in zip((">=", "<="), extent, strict=True)
-        ]
-        inside = self._statistics.rows(population._replace(conditions=conjuncts([*population.conditions, *bounds])))
-        return min(1.0, (inside or 1) / (self._statistics.rows(population) or 1))
+    def _referred(self, both: Size, key: Expr, other: Expr) -> tuple[float, Population | None]:
+        """Where `key` refers to a small relation's `other`: how many values it can mean, and the rows in its range.
 
-    def _link(self, both: Size, one: Size, other: Size, pairs: Sequence[tuple[Expr, Expr]]) -> tuple[float, float]:
-        """The share of pairs of rows that equalities keep, and the number of key values that both sides have."""
+        The range matters, as a calendar outlasts the sales.
+        """
+        mine, theirs, ask = _trace(key, both), _trace(other, both), self._statistics
+        if not (mine.value and theirs.value and ask.is_whole(both.populations[theirs.population].relation)):
+            return _ANY, None
+        population, referring = both.populations[theirs.population], both.populations[mine.population].relation
+        domain = ask.distinct(Population(population.relation), (theirs.value,))
+        used = ask.distinct(Population(referring), (mine.value,))
+        if not domain or not used or used > 4 * domain:
+            return _ANY, None
+        is_ranged = used < domain / 4 and (key.type in types.INTEGERS or key.type == types.DATE)
+        if not (is_ranged and (extent := ask.extent(Population(referring), mine.value))):
+            return domain, None
+        bounds = (
+            test(">=", theirs.value, Literal(key.type, extent[0])),
+            test("<=", theirs.value, Literal(key.type, extent[1])),
+        )
+        return domain, population._replace(conditions=conjuncts([*population.conditions, *bounds]))
+
+    def _link(self, both: Size, one: Size, other: Size, pairs: Sequence[tuple[Expr, Expr]]) -> _Link:
         if one.rows < other.rows:
             one, other, pairs = other, one, [(b, a) for a, b in pairs]
-        wide, narrow = both._replace(rows=one.rows), both._replace(rows=other.rows)
-        overlap = self._overlap(wide, pairs[0][0], narrow, pairs[0][1])
-        mine = self._distinct(wide, [a for a, _ in pairs])
-        theirs = max(1.0, min(other.rows, self._distinct(narrow, [b for _, b in pairs])) * overlap)
-        return overlap / max(min(mine, one.rows) if len(pairs) > 1 else mine, theirs), min(mine, theirs)
+        domain, in_range = self._referred(both, *pairs[0])
+        overlap, narrowed = 1.0, {}
+        if in_range:
+            index = _trace(pairs[0][1], both).population
+            had, has = self._statistics.rows(both.populations[index]), self._statistics.rows(in_range)
+            overlap, narrowed = min(1.0, (has or 1) / (had or 1)), {index: in_range}
+        mine = self._distinct(both._replace(rows=one.rows), [key for key, _ in pairs])
+        mine = min(mine, domain if len(pairs) == 1 else one.rows)
+        theirs = self._distinct(both._replace(rows=other.rows), [key for _, key in pairs])
+        theirs = max(1.0, min(other.rows, theirs) * overlap)
+        return _Link(overlap / max(mine, theirs), min(mine, theirs), narrowed)
 
     def _join(self, node: Join, inputs: list[Size]) -> Size:
         both, offsets = _product(inputs), node.offsets
@@ -217,10 +282,11 @@ class Cardinalities:
                 edges[touched[0], touched[1]].append(found[0][:2])
             else:
                 others.append(condition)
-        traces = list(both.traces)
+        traces, populations = list(both.traces), dict(enumerate(both.populations))
         shares: dict[int, dict[int, float]] = defaultdict(dict)
         for (i, j), pairs in edges.items():
-            share, common = self._link(both, inputs[i], inputs[j], pairs)
+            share, common, narrowed = self._link(both, inputs[i], inputs[j], pairs)
+            populations.update(narrowed)
             shares[i][j] = shares[j][i] = share
             for key in (key for pair in pairs for key in pair if isinstance(key, Column)):
                 traces[key.index] = traces[key.index]._replace(most=min(traces[key.index].most, common))
@@ -228,6 +294,11 @@ class Cardinalities:
         waiting = sorted(range(len(inputs)), key=lambda i: inputs[i].rows)
         first = waiting.pop()
         rows, reach, steps = inputs[first].rows, dict(shares[first]), []
+        unskipped = 1.0
+        for (i, j), pairs in edges.items():
+            kept = shares[i][j] * inputs[i if j == first else j].rows
+            if first in (i, j) and kept < 0.7 and self._is_sorted(node.parts[first], both, pairs[0][first == j]):
+                unskipped = min(unskipped, kept)
         while waiting:
             chosen = min(
                 waiting, key=lambda i: (i not in reach and inputs[i].rows > 1, reach.get(i, 1) * inputs[i].rows)
@@ -236,12 +307,14 @@ class Cardinalities:
             steps.append((max(rows, inputs[chosen].rows), min(rows, inputs[chosen].rows)))
             rows = min(1e30, max(1.0, rows * inputs[chosen].rows * reach.get(chosen, 1)))
             reach.update({i: min(share, reach.get(i, 1)) for i, share in shares[chosen].items()})
-        return self._filter(Size(rows, tuple(traces), both.populations), others)._replace(joined=tuple(steps))
+        return self._filter(Size(rows, tuple(traces), tuple(populations.values())), others)._replace(
+            joined=((steps[0][0] * unskipped, steps[0][1]), *steps[1:]), unskipped=unskipped
+        )
 
     def _sided_join(self, node: SidedJoin, inputs: list[Size]) -> Size:
         (left, right), both = inputs, _product(inputs)
         pairs = [pair[:2] for pair in equated(node.expressions, node.left_columns) if pair[1].columns]
-        share, common = self._link(both, left, right, pairs) if pairs else (_GUESS, _ANY)
+        share, common, _ = self._link(both, left, right, pairs) if pairs else _Link(_GUESS, _ANY, {})
         traces = both.traces[:left_width] if (left_width := node.left.width) == node.width else both.traces
         if node.kind in ("semi", "anti"):
             kept = min(1.0, common / self._distinct(left, [key for key, _ in pairs])) if pairs else 0.5

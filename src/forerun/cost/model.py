@@ -5,14 +5,16 @@ from __future__ import annotations
 import random
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from math import log2
 
-from forerun.cost.cardinality import Cardinalities, Size
+from forerun.cost.cardinality import Cardinalities, Recorded, Size
 from forerun.cost.statistics import Statistics
 from forerun.plan import functions, types
 from forerun.plan.expressions import Call, Expr, parts_of
 from forerun.plan.nodes import (
     Aggregate,
+    Filter,
     Join,
     Limit,
     Node,
@@ -32,13 +34,13 @@ Work = dict[str, float]
 # Seconds of one core for one unit. A word is 8 bytes of one row.
 DEFAULT_PRICES: Mapping[str, float] = {
     "decode": 3.5e-9,  # a word read from a file
-    "read": 0.5e-9,  # a word read from memory
-    "write": 5e-9,  # a word kept in memory
+    "read": 1.5e-9,  # a word read from memory
+    "write": 18e-9,  # a word kept in memory
     "compute": 1e-9,  # a cheap function on a row
     "build": 20e-9,  # a word put into a join's hash table
     "probe": 4e-9,  # a row looked up in one that fits the cache
-    "group": 1.5e-9,  # a word of a row added to a group that is in the cache
-    "create": 45e-9,  # a word of a new group
+    "group": 1e-9,  # a word of a row added to a group that is in the cache
+    "create": 25e-9,  # a word of a new group
     "sort": 30e-9,  # a word sorted
     "opaque": 8e-9,  # a word that enters an operator with no model
     "node": 4e-5,  # a node for DuckDB to plan
@@ -46,21 +48,28 @@ DEFAULT_PRICES: Mapping[str, float] = {
 }
 
 _CACHED_ROWS = 8_000
+_BYTES_PER_HELD_WORD = 24
 _TEXT_WORK = 15
-_HEAVY_WORK = 60
-_HEAVY = (
-    "regexp",
-    "strftime",
-    "strptime",
-    "try_strptime",
-    "json",
-    "levenshtein",
-    "jaro",
-    "sha",
-    "md5",
-    "printf",
-    "format",
-)
+_TIME_ZONE_WORK = 60
+_HEAVY_WORK = {
+    **dict.fromkeys(("regexp_matches", "regexp_full_match", "strftime", "printf", "format", "string_split"), 60),
+    **dict.fromkeys(("strptime", "try_strptime", "json_extract", "json_extract_string", "->>", "strip_accents"), 120),
+    **dict.fromkeys(("regexp_extract", "regexp_extract_all", "regexp_replace", "regexp_split_to_array"), 250),
+    **dict.fromkeys(("md5", "sha1", "sha256", "levenshtein", "jaro_winkler_similarity"), 250),
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a fragment is expected to give and take."""
+
+    fingerprint: str
+    rows: float
+    seconds: float
+    memory: float
+    """The bytes that its hash tables and sorts hold."""
+    source_rows: float
+    work: Work
 
 
 def words(column_types: Iterable[str]) -> float:
@@ -73,8 +82,8 @@ def _call_work(call: Call) -> float:
         return 2 if types.VARCHAR in involved else 0.5
     if call.name == "in":
         return min(len(call.args), 6)
-    if call.name.startswith(_HEAVY) or types.TIMESTAMPTZ in involved:
-        return _HEAVY_WORK
+    if call.name in _HEAVY_WORK or types.TIMESTAMPTZ in involved:
+        return _HEAVY_WORK.get(call.name, _TIME_ZONE_WORK)
     if involved & {types.TIMESTAMP, types.DATE}:
         return 2.5
     return _TEXT_WORK if call.name != "case" and any(types.width(type) > 8 for type in involved) else 1
@@ -99,7 +108,7 @@ class CostModel:
         statistics: Statistics,
         threads: int,
         prices: Mapping[str, float] = DEFAULT_PRICES,
-        recorded: Mapping[str, float] | None = None,
+        recorded: Mapping[str, Recorded] | None = None,
         noise: int | None = None,
     ) -> None:
         self.statistics = statistics
@@ -113,31 +122,40 @@ class CostModel:
         return self.cardinalities.size(node).rows
 
     def cost(self, node: Node) -> float:
-        """Seconds to compute `node`, given that the shared nodes below it are there."""
-        return fold(node, lambda n, below: sum(below) + self._price(n, self._work(n)), self._costs, until_shared)
+        """Seconds to compute `node`, given that the shared nodes below it are there. One that ran costs what it took."""
+
+        def derive(node: Node, below: list[float]) -> float:
+            if found := self.cardinalities.recorded(node):
+                return max(found.seconds / 4, found.seconds - self.storing(node))
+            return sum(below) + self._price(node, self._work(node))
+
+        return fold(node, derive, self._costs, until_shared)
 
     def storing(self, node: Node) -> float:
         """Seconds to keep `node` for several readers, beyond computing it."""
-        return self._price(Shared(node), self._storing_work(node))
+        return self._price(node, self._storing_work(node))
 
-    def bytes(self, node: Node) -> float:
-        return self.rows(node) * words(node.types) * 8
-
-    def work(self, node: Node) -> Work:
-        """All the work of a fragment that stores `node`."""
-        total: Counter[str] = Counter(self._storing_work(node))
-        stack = [node]
+    def estimate(self, node: Node) -> Estimate:
+        """For a fragment that stores `node`."""
+        work: Counter[str] = Counter(self._storing_work(node))
+        stack, memory = [node], 0.0
         while stack:
-            total.update(self._work(below := stack.pop()))
+            work.update(self._work(below := stack.pop()))
             stack.extend(until_shared(below))
-        return dict(total)
+            held = below.inputs if isinstance(below, Join | SidedJoin) else ()
+            sizes = sorted(self.rows(each) * words(each.types) * _BYTES_PER_HELD_WORD for each in held)
+            memory += sum(sizes[:-1])
+            if isinstance(below, Aggregate | Window):
+                memory += self.rows(below) * words(below.types) * _BYTES_PER_HELD_WORD
+        seconds, source_rows = self.cost(node) + self.storing(node), self.cardinalities.source_rows(node)
+        return Estimate(node.fingerprint, self.rows(node), seconds, memory, source_rows, dict(work))
 
     def _storing_work(self, node: Node) -> Work:
         return {"write": self.rows(node) * words(node.types), "statement": 1}
 
     def _price(self, node: Node, work: Work) -> float:
         if self.noise is not None:
-            return random.Random(f"{self.noise}{node.fingerprint}").lognormvariate(0, 3)
+            return random.Random(f"{self.noise}{node.fingerprint}{len(work)}").lognormvariate(0, 3)
         return sum(amount * self.prices[kind] for kind, amount in work.items()) / self.threads
 
     def _work(self, node: Node) -> Work:
@@ -145,6 +163,12 @@ class CostModel:
         inputs = [self.cardinalities.size(child) for child in until_shared(node)]
         seen = size.rows if isinstance(node, Join | SidedJoin) or not inputs else inputs[0].rows
         work = {"node": 1.0, "compute": seen * expression_work(node.expressions)}
+        if size.unskipped < 1:
+            largest = max(node.inputs, key=self.rows)
+            scan = largest.input if isinstance(largest, Filter) else largest
+            read = self.cardinalities.size(largest).unskipped
+            work["decode"] = -(1 - size.unskipped) * read * self.rows(scan) * words(scan.types)
+            work["compute"] *= size.unskipped if isinstance(node, Filter) else 1
         match node:
             case Scan():
                 work["decode"] = size.rows * words(node.types)
@@ -152,9 +176,9 @@ class CostModel:
                 work["read"] = size.rows * words(node.types)
             case Join() | SidedJoin():
                 work |= self._join_work(node, size, inputs)
-            case Aggregate(_, keys, measures, sets):
+            case Aggregate(_, keys, measures):
                 width = words(key.type for key in keys) + len(measures)
-                work["group"] = seen * max(1, len(sets)) * (1 + width) * _misses(size.rows)
+                work["group"] = seen * (1 + width) * _misses(size.rows)
                 work["create"] = size.rows * width
                 for measure in measures:
                     if measure.distinct:

@@ -5,20 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
-from math import gcd
+from math import expm1, gcd
 from typing import Any, NamedTuple
 
 import duckdb
 
 from forerun.plan import types
-from forerun.plan.expressions import Expr, all_of, column, digest
+from forerun.plan.expressions import Column, Expr, all_of, column, columns_in, digest
 from forerun.plan.nodes import Scan
 from forerun.sql import quoting
 from forerun.sql.render import render
 
 SAMPLE_ROWS = 16_384
-_READ_WHOLE_ROWS = 200_000
+_READ_WHOLE_ROWS = 300_000
 _FEW_RUNS = 48
+
+
+def drawn(values: float, draws: float) -> float:
+    """How many of so many equally likely values so many rows hold."""
+    return max(1.0, -values * expm1(-draws / values))
+
+
+def _as_number(type: str) -> str | None:
+    """SQL for `v0` as a whole number, if it is one or a time."""
+    return (
+        "epoch_us(v0)"
+        if type in (types.DATE, types.TIMESTAMP, types.TIMESTAMPTZ)
+        else "v0" * (type in types.INTEGERS) or None
+    )
 
 
 class Relation(NamedTuple):
@@ -37,8 +51,8 @@ class Population(NamedTuple):
 @dataclass
 class _Sample:
     names: list[str] = field(default_factory=list)
-    table: str = ""
-    loaded: int = 0
+    loaded: set[int] = field(default_factory=set)
+    """The columns that its table has so far."""
     rows: int = 0
 
 
@@ -53,6 +67,10 @@ class Statistics:
         self._answers: dict[object, list[tuple[Any, ...]]] = {}
         self._distinct: dict[object, float | None] = {}
 
+    @property
+    def questions(self) -> int:
+        return len(self._answers)
+
     def columns(self, scan: Scan) -> list[Expr]:
         """The scan's columns, numbered the same way for every scan of its relation."""
         names = self._samples.setdefault(scan.relation, _Sample()).names
@@ -65,7 +83,8 @@ class Statistics:
             return total
         if not (answer := self._ask(population, "SELECT count(*) FROM {rows}")):
             return None
-        return float(max(answer[0][0], 0.5) * total / max(1, self._samples[population.relation].rows))
+        scale = 1 if self.is_whole(population.relation) else total / max(1, self._samples[population.relation].rows)
+        return float(max(answer[0][0], 0.5) * scale)
 
     def extent(self, population: Population, value: Expr) -> tuple[str, str] | None:
         """The least and greatest value seen."""
@@ -76,34 +95,52 @@ class Statistics:
         return self.relations[relation].rows <= _READ_WHOLE_ROWS
 
     def distinct(self, population: Population, values: tuple[Expr, ...]) -> float | None:
-        if (population, values) not in self._distinct:
+        if self.sampling and (population, values) not in self._distinct:
             self._distinct[population, values] = self._count_distinct(population, values)
-        return self._distinct[population, values]
+        return self._distinct.get((population, values))
 
     def _count_distinct(self, population: Population, values: tuple[Expr, ...]) -> float | None:
-        keys = ", ".join(f"v{index}" for index in range(len(values)))
-        groups = f"SELECT count(*) AS n, max(position) - min(position) + 1 AS span FROM {{rows}} GROUP BY {keys}"
-        query = f"SELECT count(*), sum(n), count_if(n = 1), sum(n) FILTER (span <= n + 2) FROM ({groups})"
-        answer, rows = self._ask(population, query, values), self.rows(population)
-        if not answer or not answer[0][0] or rows is None:
+        everything, rows = Population(population.relation), self.rows(population)
+        if rows is None:
             return None
-        seen, sampled, once, neighbours = (float(number or 0) for number in answer[0])
+        if population != everything and (overall := self.distinct(everything, values)):
+            total = self.relations[population.relation].rows
+            if overall >= total:
+                return rows
+            if not self.is_whole(population.relation) and columns_in(values).isdisjoint(
+                columns_in(population.conditions)
+            ):
+                return drawn(overall, rows)
+        keys = ", ".join(f"v{index}" for index in range(len(values)))
         if self.is_whole(population.relation):
-            return seen
+            answer = self._ask(population, f"SELECT count(*) FROM (SELECT DISTINCT {keys} FROM {{rows}})", values)
+            return max(1, answer[0][0]) if answer else None
+        groups = f"SELECT count(*) AS n, max(position) - min(position) + 1 AS span FROM {{rows}} GROUP BY {keys}"
+        query = f"SELECT count(*), sum(n), sum(n) FILTER (span <= n + 2) FROM ({groups})"
+        if not (answer := self._ask(population, query, values)) or not answer[0][0]:
+            return None
+        seen, sampled, met_once = (float(number or 0) for number in answer[0])
         scaled = seen * rows / sampled
-        if neighbours > 0.6 * sampled and seen > 1:  # the files are sorted by it, so most values lie between the runs
-            return scaled if seen > _FEW_RUNS else min(scaled, max(seen, self._steps(population, values) or seen))
-        # The Haas and Stokes estimator: values seen once stand for those not seen.
-        return min(scaled, sampled * seen / (sampled - once + once * sampled / rows))
+        if met_once > 0.9 * sampled and seen <= _FEW_RUNS:  # the files are sorted, so most values lie between the runs
+            return min(scaled, max(seen, self._steps(population, values) or seen))
+        # Good and Turing: the share of rows whose value was met in one place only is the share of values not met.
+        return min(scaled, seen / max(1e-9, 1 - met_once / sampled))
+
+    def is_sorted(self, relation: str, value: Expr) -> bool:
+        """Whether a large relation's rows rise or fall with `value`, so that a range of it skips the other files."""
+        number = _as_number(value.type)
+        if number is None or self.is_whole(relation) or not isinstance(value, Column):
+            return False
+        answer = self._ask(Population(relation), f"SELECT corr(position, {number}) FROM {{rows}}", [value])
+        return bool(answer and answer[0][0] and abs(answer[0][0]) > 0.95)
 
     def _steps(self, population: Population, values: tuple[Expr, ...]) -> float | None:
         """How many values fit between the least and greatest seen, at the spacing that those seen have."""
         product = 1.0
         for value in values:
-            timed = value.type == types.DATE or value.type.startswith(types.TIMESTAMP)
-            if not timed and value.type not in types.INTEGERS:
+            if (number := _as_number(value.type)) is None:
                 return None
-            query = f"SELECT DISTINCT {'epoch_us(v0)' if timed else 'v0'} AS v FROM {{rows}} WHERE v IS NOT NULL"
+            query = f"SELECT DISTINCT {number} AS v FROM {{rows}} WHERE v IS NOT NULL"
             if numbers := sorted(row[0] for row in self._ask(population, query, [value])):
                 product *= (numbers[-1] - numbers[0]) // (reduce(gcd, (n - numbers[0] for n in numbers)) or 1) + 1
         return product
@@ -113,20 +150,27 @@ class Statistics:
         key = (population, query, values := tuple(values))
         if self.sampling and key not in self._answers:
             try:
-                sample = self._sample(population.relation)
-                columns = "".join(f", TRY({render(v, sample.names)}) AS v{i}" for i, v in enumerate(values))
-                where = render(all_of(population.conditions), sample.names)
-                rows = f"(SELECT rowid AS position{columns} FROM {sample.table} WHERE TRY({where}))"
+                names = self._samples[population.relation].names
+                table = self._table(population.relation, columns_in([*values, *population.conditions]))
+                columns = "".join(f", TRY({render(v, names)}) AS v{i}" for i, v in enumerate(values))
+                where = all_of(population.conditions)
+                test = f"TRY({render(where, names)})" if where.can_raise else render(where, names)
+                position = "0" if self.is_whole(population.relation) else "rowid"
+                rows = f"(SELECT {position} AS position{columns} FROM {table} WHERE {test})"
                 self._answers[key] = self._connection.execute(query.replace("{rows}", rows)).fetchall()
             except duckdb.Error:  # an estimate is never worth a failed run
                 self._answers[key] = []
         return self._answers.get(key, [])
 
-    def _sample(self, relation: str) -> _Sample:
-        sample = self._samples[relation]
-        if sample.loaded < len(sample.names):
-            sample.table, sample.loaded = f"temp.sample_{digest(relation)}", len(sample.names)
-            rows = relation if self.is_whole(relation) else f"({self.relations[relation].sample(SAMPLE_ROWS)})"
-            create = f"CREATE OR REPLACE TEMP TABLE {sample.table} AS SELECT {', '.join(sample.names)} FROM {rows}"
-            sample.rows = self._connection.execute(create).fetchall()[0][0]
-        return sample
+    def _table(self, relation: str, columns: frozenset[int]) -> str:
+        """A table with `columns` of the sample. A column is read when it is first asked about."""
+        if self.is_whole(relation):
+            return relation
+        sample, table = self._samples[relation], f"temp.sample_{digest(relation)}"
+        if missing := sorted(columns - sample.loaded):
+            rows = f"SELECT {', '.join(sample.names[i] for i in missing)} FROM ({self.relations[relation].sample(SAMPLE_ROWS)})"
+            if sample.loaded:
+                rows = f"FROM {table} POSITIONAL JOIN ({rows})"
+            sample.rows = self._connection.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {rows}").fetchall()[0][0]
+            sample.loaded.update(missing)
+        return table

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 from forerun.optimize.rule import Rewrite, Trail
 from forerun.plan.nodes import Node, Opaque, Project, Scan, Shared, Values
@@ -111,11 +112,19 @@ class Forest:
         """Each before those that it reads."""
         return [node for node in walk(self._roots(), self._below) if isinstance(node, Shared)][::-1]
 
-    def roots(self) -> list[Node]:
-        """The plan as a graph again."""
+    def new_shared(self, body: Node, step: str) -> Shared:
+        """A shared node for `body` that stands for no other tree here."""
+        return next(new for serial in count() if (new := Shared(body, serial, step=step)) not in self.trees)
+
+    def resolved(self) -> tuple[list[Node], dict[Node, Node]]:
+        """The roots of the plan as a graph again, and for each tree of that graph, the tree here."""
 
         def resolve(node: Node, inputs: list[Node]) -> Node:
             return stamp(share(inputs[0]), node.step) if isinstance(node, Shared) else rebuilt(node, inputs)
 
         memo: dict[str, Node] = {}
-        return [fold(root, resolve, memo, self._below) for root in self._roots()]
+        roots = [fold(root, resolve, memo, self._below) for root in self._roots()]
+        return roots, {memo[tree.fingerprint]: tree for tree in self.trees.values() if tree.fingerprint in memo}
+
+    def identity(self) -> tuple[Node, ...]:
+        return tuple(self.resolved()[0])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from forerun.optimize.forest import shared_in
-from forerun.plan.nodes import Query, Shared
+from forerun.plan.nodes import Node, Query, Shared
 from forerun.plan.traverse import walk
 
 
@@ -18,6 +18,12 @@ class Fragment:
     query: Query
     result: int | None = None
     shared: Shared | None = None
+    lifted: Node | None = None
+    """Where the query is a step's own text: the nodes that it stands for."""
+
+    @property
+    def node(self) -> Node:
+        return self.lifted or self.query.node
 
     @cached_property
     def needs(self) -> frozenset[Shared]:

@@ -2,28 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from math import sqrt
 from typing import NamedTuple
 
 from forerun.cost.model import CostModel
 from forerun.optimize import readers
 from forerun.optimize.driver import Driver
-from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, with_sharing
+from forerun.optimize.exhaustive import MOST_VERSIONS, search_exhaustively
+from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, shared_in, with_sharing
 from forerun.optimize.rule import Rewrite, Version, rewrites_in
 from forerun.optimize.search import MARGIN, Search
-from forerun.plan.nodes import Node, Opaque, Scan, Shared
-from forerun.plan.traverse import until_shared, walk
+from forerun.optimize.sharing.parts import Parts
+from forerun.optimize.sharing.proposals import Proposer
+from forerun.optimize.sharing.selection import share_common_work
+from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, Shared
+from forerun.plan.traverse import replaced, until_shared, walk
 
 _SAMPLED_FROM_SECONDS = 0.05
-_SHARE_OF_RUN = 0.1
-_LEAST_SECONDS = 0.05
+_MOST_PER_SCAN = 15
+"""A guess from metadata can make a join explode: for the budget, a plan costs at most so many times its scans."""
+_SECONDS_AT_ONE = 0.25
+"""Planning time grows with the root of the run's cost, as the first rewrites found are the ones that save most."""
+_LEAST_SECONDS = 0.1
+_NOTHING_SECONDS = 0.003
+_NEGLIGIBLE_SHARE = 0.001
 
 
 class Optimized(NamedTuple):
     roots: list[Node]
     rewrites: list[Rewrite]
+    cost: float
     versions: int
     """How many versions the search weighed."""
+    capped: bool
+    """Whether it stopped for want of time, or at its cap."""
+    searched: Mapping[Node, Node]
+    """For each tree of `roots`, the form under which the search estimated it, and under which it is recorded."""
+    untouched: frozenset[int]
+    """The positions of the roots that read no shared node, and on which no choice was made."""
 
 
 def _rewritten(change: Change, rewrite: Callable[[Node], Version]) -> Change:
@@ -33,59 +50,125 @@ def _rewritten(change: Change, rewrite: Callable[[Node], Version]) -> Change:
 
 
 class Optimizer:
-    def __init__(self, model: Callable[[], CostModel], disabled: Collection[str] = ()) -> None:
-        self._new_model = model
-        self.driver = Driver(disabled)
+    """`new_model` gives a cost model with nothing estimated yet."""
 
-    def optimize(self, roots: Sequence[Node]) -> Optimized:
-        forest = Forest.of(with_sharing(roots))
-        forest.apply(_rewritten(Change(dict(forest.trees)), self.driver.simplify))
-        self.search = self._start_search(forest)
+    def __init__(
+        self, roots: Sequence[Node], new_model: Callable[[], CostModel], disabled: Collection[str] = ()
+    ) -> None:
+        self.driver = Driver(disabled)
+        self._start = Forest.of(with_sharing(roots))
+        self._start.apply(_rewritten(Change(dict(self._start.trees)), self.driver.simplify))
+        scans = [node for node in walk(self._start.trees.values(), until_shared) if isinstance(node, Scan)]
+        # Sampling and searching get a share of what the run would cost by metadata alone.
+        self.model = new_model()
+        self.model.statistics.sampling = False
+        seconds = sum(map(self.model.cost, self._start.trees.values()))
+        seconds = min(seconds, _MOST_PER_SCAN * sum(map(self.model.cost, scans)))
+        if seconds > _SAMPLED_FROM_SECONDS and self.model.noise is None:
+            self.model = new_model()
+            self.model.statistics.sampling = True
+        self._seconds = _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds) if self.model.noise is None else 1
+        self._least = max(_NOTHING_SECONDS, _NEGLIGIBLE_SHARE * seconds) if self.model.noise is None else 0
+        self._parts = Parts(scans)
+
+    def _begin(self, least: float) -> None:
+        self._search = Search(self.driver, self.model, least)
+        self._proposer = Proposer(self._search, self._parts)
+
+    def heuristic(self) -> Optimized:
+        """Settles each shared node from the outputs down, then each tree, then what trees have in common."""
+        forest = self._start.copy()
+        self._begin(self._least)
+        self._search.allow(self._seconds / 2)
         for shared in forest.shared_nodes():
             if shared in forest.trees:
                 forest.apply(self._decide(forest, shared))
-        forest.apply(_rewritten(Change(dict(forest.trees)), self.search.best))
-        return Optimized(forest.roots(), list(rewrites_in(forest.trails)), self.search.versions)
+        self._search.allow(self._seconds / 4)
+        costliest_first = dict(sorted(forest.trees.items(), key=lambda item: -self.model.cost(item[1])))
+        forest.apply(self._improved(forest, Change(costliest_first), share=False))
+        self._search.allow(self._seconds / 4)
+        forest.apply(self._improved(forest, Change(dict(forest.trees)), share=True))
+        return self._result(forest, self._search.versions, self._search.ran_out)
 
-    def _start_search(self, forest: Forest) -> Search:
-        """Sampling and searching get a share of what the run would cost by metadata alone."""
-        model = self._new_model()
-        statistics, statistics.sampling = model.statistics, False
-        for node in walk(forest.trees.values(), until_shared):
-            if isinstance(node, Scan):
-                statistics.columns(node)
-        seconds = sum(model.cost(tree) for tree in forest.trees.values())
-        if seconds > _SAMPLED_FROM_SECONDS and model.noise is None:
-            model, statistics.sampling = self._new_model(), True
-        return Search(self.driver, model, _LEAST_SECONDS + _SHARE_OF_RUN * seconds if model.noise is None else 2)
+    def exhaustive(self, cap: int = MOST_VERSIONS) -> Optimized:
+        """Where the cap is hit, the heuristic search's plan is taken if it is the cheaper."""
+        self._begin(0)
+        found = search_exhaustively(self._start, self._moves, self._cost, cap)
+        result = self._result(found.forest, found.versions, found.capped)
+        if found.capped and (other := self.heuristic()).cost < result.cost:
+            return other._replace(versions=found.versions, capped=True)
+        return result
 
-    def price(self, name: TreeName, tree: Node) -> float:
-        best = self.search.best(tree).node
-        stored = isinstance(name, Shared) and not isinstance(best, Shared)
-        return self.search.model.cost(best) + (self.search.model.storing(best) if stored else 0)
+    def _result(self, forest: Forest, versions: int, capped: bool) -> Optimized:
+        roots, searched = forest.resolved()
+        untouched = [i for i, root in enumerate(roots) if root == self._start.trees[i] and not shared_in(root)]
+        rewrites = list(rewrites_in(forest.trails))
+        return Optimized(roots, rewrites, self._cost(forest), versions, capped, searched, frozenset(untouched))
 
-    def _options(self, forest: Forest, shared: Shared) -> Iterator[Change]:
-        for rule in (readers.compute_in_each_reader, readers.join_before_shared_step):
-            if rule.__name__ not in self.driver.disabled:
-                yield from (_rewritten(change, self.driver.simplify) for change in rule(forest, shared))
+    def _cost(self, plan: Forest | Change) -> float:
+        def price(name: TreeName, tree: Node) -> float:
+            is_kept = isinstance(name, Shared) and not isinstance(tree, Shared)
+            return self.model.cost(tree) + (self.model.storing(tree) if is_kept else 0)
+
+        return sum(price(name, tree) for name, tree in plan.trees.items())
+
+    def _improved(self, forest: Forest, change: Change, share: bool) -> Change:
+        best = _rewritten(change, self._search.best)
+        if not share:
+            return best
+        shared = share_common_work(self._search, self._proposer, forest, best.trees)
+        return _rewritten(Change(shared.trees, (best.trail, shared.trail)), self._search.best)
+
+    def _options(
+        self, rule: Callable[[Forest, Shared], Iterator[Change]], forest: Forest, shared: Shared
+    ) -> list[Change]:
+        if rule.__name__ in self.driver.disabled:
+            return []
+        return [_rewritten(change, self.driver.simplify) for change in rule(forest, shared)]
 
     def _decide(self, forest: Forest, shared: Shared) -> Change:
         """How `shared` is computed, given that this is settled for all that read it."""
         body = forest.trees[shared]
         if readers.is_read_once(forest, shared) and not isinstance(body, Opaque):
-            for change in self._options(forest, shared):
-                if shared not in change.trees and all(tree.depth <= DEEPEST_TREE for tree in change.trees.values()):
+            for change in self._options(readers.compute_in_each_reader, forest, shared):
+                if all(tree.depth <= DEEPEST_TREE for tree in change.trees.values()):
                     return change
-                break
-        kept = Change({shared: body, **forest.readers(shared)})
-        if readers.share_under_union_of_needs.__name__ not in self.driver.disabled:
-            kept = _rewritten(readers.share_under_union_of_needs(forest, shared), self.driver.simplify)
-        model = self.search.model
-        if not self.search.is_worthwhile(model.cost(body) + model.storing(body)):
-            return kept
+        kept = self._options(readers.share_under_union_of_needs, forest, shared)
+        kept = kept or [Change({shared: body, **forest.readers(shared)})]
+        if not self._search.is_worthwhile(self.model.cost(body) + self.model.storing(body)):
+            return self._by_rule_of_thumb(forest, shared, kept[0])
 
-        def total(change: Change) -> float:
-            self.search.versions += 1
-            return sum(self.price(name, tree) for name, tree in change.trees.items())
+        def cost(change: Change, share: bool = False) -> float:
+            self._search.versions += 1
+            return self._cost(self._improved(forest, change, share))
 
-        return min([kept, *self._options(forest, shared)], key=lambda c: total(c) * (MARGIN if c is kept else 1))
+        # What the readers go on to share among themselves counts, or fusing a step into many could never win.
+        fused = [(cost(c, share=True), c) for c in self._options(readers.compute_in_each_reader, forest, shared)]
+        reduced = [(cost(c), c) for c in self._options(readers.join_before_shared_step, forest, shared)]
+        return min([*((MARGIN * cost(c), c) for c in kept), *fused, *reduced], key=lambda pair: pair[0])[1]
+
+    def _by_rule_of_thumb(self, forest: Forest, shared: Shared, kept: Change) -> Change:
+        """A step that only filters and renames a scan is not worth a copy, nor one that is quicker to redo."""
+        body = next(iter(kept.trees.values()))
+        repeats = sum(shared_in(tree).count(shared) for tree in forest.readers(shared).values()) - 1
+        is_plain = all(isinstance(node, Scan | Filter | Project) for node in walk([body], until_shared))
+        if is_plain or self.model.storing(body) > _NOTHING_SECONDS + repeats * self.model.cost(body):
+            return next(iter(self._options(readers.compute_in_each_reader, forest, shared)), kept)
+        return kept
+
+    def _moves(self, forest: Forest) -> Iterator[Change]:
+        for name, tree in forest.trees.items():
+            for node in walk([tree], until_shared):
+                for version in self.driver.choices(node):
+                    change = Change({name: replaced(tree, {node: version.node})}, version.trail)
+                    yield _rewritten(change, self.driver.simplify)
+        for shared in forest.shared_nodes():
+            for rule in (
+                readers.compute_in_each_reader,
+                readers.share_under_union_of_needs,
+                readers.join_before_shared_step,
+            ):
+                yield from self._options(rule, forest, shared)
+        for proposal in self._proposer.proposals(forest, forest.trees):
+            if shares := proposal.change(forest.trees):
+                yield _rewritten(shares, self.driver.simplify)

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, shared_in
-from forerun.optimize.rule import Rewrite, choice, rule
+from forerun.optimize.rule import Rewrite, choice
 from forerun.optimize.rules.columns import Pruner
-from forerun.optimize.rules.reduction import Reducer, reduced, reducers
+from forerun.optimize.rules.reduction import Reducer, is_reduced, reduced, reducers
 from forerun.plan.blocks import block_of
-from forerun.plan.expressions import TRUE, Expr, Literal, all_of, any_of, conjuncts, substitute
+from forerun.plan.expressions import Expr, Literal, all_of, any_of, conjuncts, substitute
 from forerun.plan.nodes import Filter, Node, Opaque, Project, Shared, filtered, joined, projected
 from forerun.plan.properties import properties
 from forerun.plan.traverse import replaced, stamp, until_shared, walk
@@ -84,31 +84,35 @@ def _narrowed(forest: Forest, shared: Shared, body: Node, rules: list[str]) -> C
     kept = sorted(pruner.used[shared])
     if body == forest.trees[shared] and len(kept) == shared.width:
         return Change({shared: body, **readers})
-    narrow = Shared(stamp(projected(body, [body.columns[index] for index in kept]), shared.step), step=shared.step)
+    narrow = forest.new_shared(stamp(projected(body, [body.columns[i] for i in kept]), shared.step), shared.step)
     places = dict(zip(kept, narrow.columns, strict=True))
     padded = projected(narrow, [places.get(index) or Literal(type, None) for index, type in enumerate(shared.types)])
     trail = tuple(Rewrite(name, shared.step) for name in rules)
     return Change({narrow: narrow.input, **_replacing(readers, shared, stamp(padded, shared.step))}, trail)
 
 
-@rule("factorize")
-def share_under_union_of_needs(forest: Forest, shared: Shared) -> Change:
+@choice("factorize")
+def share_under_union_of_needs(forest: Forest, shared: Shared) -> Iterator[Change]:
     """Compute a step with several readers once, with only the rows and columns that some reader needs."""
     needs = [need for tree in forest.readers(shared).values() for need in _needs(tree, shared)]
-    conditions = [c for c in either([need.conditions for need in needs]) if c != TRUE]
-    return _narrowed(forest, shared, filtered(forest.trees[shared], conditions), [share_under_union_of_needs.__name__])
+    for body in _with_and_without_filter(forest.trees[shared], needs):
+        yield _narrowed(forest, shared, body, [share_under_union_of_needs.__name__])
+
+
+def _with_and_without_filter(body: Node, needs: list[_Need]) -> list[Node]:
+    """The union of filters that between them keep nearly every row is only work."""
+    return list(dict.fromkeys([filtered(body, either([need.conditions for need in needs])), body]))
 
 
 @choice("factorize")
 def join_before_shared_step(forest: Forest, shared: Shared) -> Iterator[Change]:
     """Drop the rows that every reader's join would drop before a shared step is computed."""
     needs = [need for tree in forest.readers(shared).values() for need in _needs(tree, shared)]
-    body = filtered(forest.trees[shared], either([need.conditions for need in needs]))
+    rules = [share_under_union_of_needs.__name__, join_before_shared_step.__name__]
     for reducer in _common_reducers(needs):
-        smaller = reduced(body, reducer) or reducer.applied(body)
-        yield _narrowed(
-            forest, shared, smaller, [share_under_union_of_needs.__name__, join_before_shared_step.__name__]
-        )
+        for body in _with_and_without_filter(forest.trees[shared], needs):
+            if not is_reduced(body, reducer):
+                yield _narrowed(forest, shared, reduced(body, reducer) or reducer.applied(body), rules)
 
 
 def _opaque_names(tree: Node) -> Counter[str]:

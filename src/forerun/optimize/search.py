@@ -10,40 +10,55 @@ from forerun.optimize.rule import Version
 from forerun.plan.nodes import Node, Project
 from forerun.plan.traverse import rebuilt, until_shared
 
-SECONDS_PER_EFFORT = 1.5e-4
-WORTHWHILE_SECONDS = 0.004
-"""No choice is weighed for a node that costs less than weighing it."""
-MARGIN = 0.9
+_SECONDS_PER_NODE = 6e-5
+_SECONDS_PER_QUESTION = 1.2e-3
+MARGIN = 0.96
 """Estimates are rough: a version must promise at most this share of the cost of the one that it replaces."""
 _FOLLOWED = 2
 _DETOUR = 1.5
 
 
 class Search:
-    def __init__(self, driver: Driver, model: CostModel, seconds: float) -> None:
+    """No choice is weighed about work that costs under `least` seconds."""
+
+    def __init__(self, driver: Driver, model: CostModel, least: float) -> None:
         self.driver = driver
         self.model = model
         self.versions = 0
-        self._most_effort = driver.effort + seconds / SECONDS_PER_EFFORT
+        self.ran_out = False
+        self._least = least
+        self._deadline = float("inf")
         self._best: dict[str, Version] = {}
 
     @property
+    def _clock(self) -> float:
+        """Seconds spent, counted from the work done, so that the same project gets the same plan on any machine."""
+        nodes = self.driver.effort + len(self.model.cardinalities)
+        return nodes * _SECONDS_PER_NODE + self.model.statistics.questions * _SECONDS_PER_QUESTION
+
+    def allow(self, seconds: float) -> None:
+        """Gives what comes next so much time, and what is left of the time before."""
+        self._deadline = (self._clock if self._deadline == float("inf") else max(self._deadline, self._clock)) + seconds
+
+    @property
     def has_time(self) -> bool:
-        return self.driver.effort < self._most_effort
+        self.ran_out |= self._clock >= self._deadline
+        return self._clock < self._deadline
+
+    def matters(self, seconds: float) -> bool:
+        return seconds > self._least
 
     def is_worthwhile(self, seconds: float) -> bool:
-        return self.has_time and (seconds > WORTHWHILE_SECONDS or self.model.noise is not None)
-
-    def cost(self, node: Node) -> float:
-        """The cost of the best version of `node`."""
-        return self.model.cost(self.best(node).node)
+        return self.matters(seconds) and self.has_time
 
     def best(self, node: Node) -> Version:
         """Rules are tried from the top down, so that a rewrite of a small part does not hide one of the whole."""
         if node.fingerprint not in self._best:
             start = self.driver.simplify(node)
             self._best[node.fingerprint] = start
-            if until_shared(start.node) and self.is_worthwhile(self.model.cost(start.node)):
+            if until_shared(start.node) and self.matters(self.model.cost(start.node)):
+                if not self.has_time:
+                    return self._best.pop(node.fingerprint)
                 self._best[node.fingerprint] = self._improve(start.node).after(start.trail)
         return self._best[node.fingerprint]
 

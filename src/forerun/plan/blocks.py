@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -32,17 +32,21 @@ class Block(NamedTuple):
         return projected(joined(self.leaves, self.conditions), self.values)
 
 
-def block_of(node: Node) -> Block:
-    """The largest block that ends in `node`."""
+def _alone(node: Node) -> Block:
+    return Block((node,), (), node.columns)
+
+
+def block_of(node: Node, leaf: Callable[[Node], Block] = _alone) -> Block:
+    """The largest block that ends in `node`. `leaf` gives the block that stands for a node outside it."""
     if isinstance(node, Filter | Project | Join):
-        below = side_by_side([block_of(child) for child in node.inputs])
+        below = side_by_side([block_of(child, leaf) for child in node.inputs])
         own = tuple(substitute(expr, below.values) for expr in node.expressions)
         if all(expr.size <= LARGEST_EXPRESSION for expr in own):
             if isinstance(node, Project):
                 return below._replace(values=own)
             if not any(condition.can_raise for condition in own):
                 return below._replace(conditions=below.conditions + own)
-    return Block((node,), (), node.columns)
+    return leaf(node)
 
 
 def side_by_side(blocks: Sequence[Block]) -> Block:

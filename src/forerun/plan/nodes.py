@@ -40,6 +40,10 @@ class Node:
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without what walks have noted on it."""
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.fingerprint[:8]}>"
 
@@ -121,9 +125,11 @@ class Shared(Node):
     """Its input, computed once and kept for every reader. Rules do not look through it."""
 
     input: Node
+    serial: int = 0
+    """Keeps it apart from another over the same input, while a search is changing that one."""
 
     def __post_init__(self) -> None:
-        self._derive((self.input,), self.input.types, "")
+        self._derive((self.input,), self.input.types, str(self.serial))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import duckdb
 
-from forerun.errors import ForerunError, Place, RunError
+from forerun.engines.duckdb import disk_full
+from forerun.errors import ForerunError, Place, ProjectError, RunError
 from forerun.plan.nodes import Opaque, Query, Scan
 from forerun.plan.traverse import until_shared, walk
 from forerun.project.sources.listing import shown
 from forerun.project.workflows import Workflow
 from forerun.run.context import Context
 from forerun.run.execution import Execution, Failed, Outcome, scratch_table
+from forerun.run.learning import learn
 from forerun.run.lifting import Lifter, Relations
 from forerun.run.planning import Plan, Target, plan
 from forerun.run.progress import Progress
-from forerun.run.staleness import SourceFailure
 from forerun.sql.diagnostics import Complaint
 
 Finish = Callable[[duckdb.DuckDBPyConnection, Target], None]
-_NO_ROOM = re.compile(
-    "No space left|File too large|quota exceeded|not enough space|max_temp_directory_size", re.IGNORECASE
-)
-
-
-def engine_error(error: duckdb.Error) -> RunError | None:
-    """The message for a failure of the machine, which no other form of the steps would avoid."""
-    complaint = Complaint.of(error)
-    if _NO_ROOM.search(str(error)):
-        return RunError("the disk is full", hint=f"{complaint.message}\nfree some space, then run again")
-    return None
 
 
 @dataclass
@@ -100,10 +89,10 @@ class Computer:
         for lifter in lifters:
             try:
                 targets += targets_of(lifter)
-            except SourceFailure as unreadable:
-                computed.errors[lifter.workflow.name] = unreadable.error
             except Unrealized as unrealized:
                 fail(lifter, unrealized.failure, unrealized)
+            except ForerunError as error:
+                computed.errors[lifter.workflow.name] = error
         if not targets:
             return again
         self._progress.stage("planning")
@@ -112,6 +101,7 @@ class Computer:
         outcome = Execution(
             self.context.engine, chosen, tables, groups, self._progress, lambda c, i: finish(c, targets[i])
         ).run()
+        learn(chosen, outcome)
         computed.plans.append((chosen, outcome))
         computed.rows |= {(targets[i].lifter.workflow.name, targets[i].key): rows for i, rows in outcome.rows.items()}
         for position, failure in outcome.failed.items():
@@ -127,10 +117,10 @@ class Computer:
     def _is_final(failure: Failed) -> bool:
         node = failure.fragment.query.node
         as_written = isinstance(node, Opaque) and all(isinstance(child, Scan) for child in node.inputs)
-        return engine_error(failure.error) is not None or (as_written and failure.fragment.result is not None)
+        return disk_full(failure.error) is not None or (as_written and failure.fragment.result is not None)
 
     def _error(self, failure: Failed, lifters: Sequence[Lifter]) -> ForerunError:
-        if full := engine_error(failure.error):
+        if full := disk_full(failure.error):
             return full
         fragment, project = failure.fragment, self.context.project
         if damaged := self._unreadable_file(failure):
@@ -140,9 +130,13 @@ class Computer:
             complaint, step = Complaint.of(failure.error), project.steps.get(fragment.step.lower())
             return RunError(complaint.message, Place(step.path) if step else None, complaint.hint)
         error = text.error(failure.error, failure.prefix, RunError)
+        kind = "step" if text.step.lower() in project.steps else "source"
+        subject = f"{kind} {text.step}" if project.has(text.step) else "the query"
+        if isinstance(failure.error, duckdb.BinderException | duckdb.CatalogException):
+            return ProjectError(error.message, error.place, error.hint)
         if isinstance(failure.error, duckdb.OutOfMemoryException):
-            return RunError(f"step {text.step} ran out of memory", error.place, "raise memory_limit in forerun.toml")
-        return RunError(f"step {text.step} failed: {error.message}", error.place, error.hint)
+            return RunError(f"{subject} ran out of memory", error.place, "raise memory_limit in forerun.toml")
+        return RunError(f"{subject} failed: {error.message}", error.place, error.hint)
 
     def _unreadable_file(self, failure: Failed) -> ForerunError | None:
         """A Parquet file whose footer is whole shows its damage only when it is read."""
@@ -165,8 +159,7 @@ class Unrealized(RunError):
     def __init__(self, failure: Failed, error: ForerunError) -> None:
         super().__init__(error.message, error.place, error.hint)
         self.failure = failure
-        if isinstance(failure.error, duckdb.BinderException | duckdb.CatalogException):
-            self.exit_status = 2
+        self.exit_status = error.exit_status
 
 
 def step_targets(lifter: Lifter, keys: Sequence[str]) -> list[Target]:

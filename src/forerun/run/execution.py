@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import count
@@ -12,16 +12,20 @@ from typing import NamedTuple
 
 import duckdb
 
+from forerun.cost.model import Estimate
 from forerun.engines.duckdb import DuckDB
 from forerun.optimize.fragments import Fragment
-from forerun.plan.nodes import Aggregate, Join, Node, Shared, SidedJoin, Window
-from forerun.plan.traverse import until_shared, walk
+from forerun.plan.nodes import Shared
 from forerun.run.planning import Plan
 from forerun.run.progress import Progress
 from forerun.sql import quoting
 from forerun.sql.generate import generate
 
 _MOST_AT_ONCE = 4
+_SURPRISE = 10
+_FEW_ROWS = 10_000
+_MOST_REPLANS = 3
+_WORTH_REPLANNING_SECONDS = 0.3
 _scratch_numbers = count()
 
 
@@ -31,9 +35,24 @@ def scratch_table() -> str:
 
 
 class Done(NamedTuple):
+    estimate: Estimate
     rows: int
     seconds: float
-    alone: bool
+    own_seconds: float
+    """Its share of the time, where others ran beside it."""
+
+    @property
+    def surprises(self) -> bool:
+        rows = self.rows + _FEW_ROWS, self.estimate.rows + _FEW_ROWS
+        return max(rows) > _SURPRISE * min(rows)
+
+
+@dataclass
+class _Job:
+    fragment: Fragment
+    table: str
+    start: float
+    own_seconds: float = 0
 
 
 class Failed(NamedTuple):
@@ -50,6 +69,7 @@ class Outcome:
     """The number of rows of each result that was built."""
     failed: dict[int, Failed] = field(default_factory=dict)
     """The results that failed, or need a fragment that did."""
+    replans: int = 0
 
 
 class Execution:
@@ -71,15 +91,17 @@ class Execution:
         self._progress, self._finish = progress, finish
         self._outcome = Outcome()
         self._stored: dict[Shared, tuple[str, Sequence[str]]] = {}
-        self._waiting = list(plan.fragments)
-        self._running: dict[Future[int | Failed], tuple[Fragment, str, float]] = {}
+        self._running: dict[Future[int | Failed], _Job] = {}
         self._crowded: set[Fragment] = set()
         self._must_be_alone: set[Fragment] = set()
-        self._readers = Counter(shared for fragment in plan.fragments for shared in fragment.needs)
-        self._memory = {fragment: self._memory_of(fragment) for fragment in plan.fragments}
+        self._estimates: dict[Fragment, Estimate] = {}
+        self._waiting: list[Fragment] = []
+        self._readers: Counter[Shared] = Counter()
+        self._surprises: set[Shared] = set()
+        self._accounted = time.perf_counter()
 
     def run(self) -> Outcome:
-        self._progress.planned(len(self._waiting))
+        self._take_on(self._plan.fragments)
         workers = min(self._engine.threads, _MOST_AT_ONCE)
         with ThreadPoolExecutor(workers) as pool:
             try:
@@ -88,39 +110,73 @@ class Execution:
                         self._start(pool, fragment)
                     for future in wait(self._running, return_when=FIRST_COMPLETED).done:
                         self._end(future)
+                    if self._surprises:
+                        self._plan_again()
             except BaseException:
                 while wait(self._running, timeout=0.02).not_done:  # one may be between two statements
                     self._engine.interrupt()
                 raise
         return self._outcome
 
-    def _memory_of(self, fragment: Fragment) -> float:
-        """About how many bytes its hash tables and sorts hold."""
+    def _take_on(self, fragments: Mapping[Fragment, Estimate]) -> None:
+        self._progress.planned(len(fragments))
+        self._estimates |= fragments
+        self._waiting += fragments
+        self._readers.update(shared for fragment in fragments for shared in fragment.needs)
 
-        def held(node: Node) -> float:
-            if isinstance(node, Join | SidedJoin):
-                return sum(sorted(map(self._plan.model.bytes, node.inputs))[:-1])
-            return self._plan.model.bytes(node) if isinstance(node, Aggregate | Window) else 0
-
-        return 3 * sum(map(held, walk([fragment.query.node], until_shared)))
+    def _plan_again(self) -> None:
+        """Searches anew for the fragments that depend on one far from its estimate, now that its rows are there."""
+        changed, affected = set(self._surprises), []
+        for fragment in self._waiting:
+            if not changed.isdisjoint(fragment.needs):
+                affected.append(fragment)
+                changed.update([fragment.shared] if fragment.shared else [])
+        read = {shared for fragment in affected for shared in fragment.needs} - {f.shared for f in affected}
+        if not read <= self._stored.keys():
+            return  # once the rest of what they read is there
+        growth = max(
+            self._outcome.done[f].rows / self._estimates[f].rows
+            for f in self._outcome.done
+            if f.shared in self._surprises
+        )
+        self._surprises.clear()
+        at_stake = max(1, growth) * sum(self._estimates[fragment].seconds for fragment in affected)
+        if at_stake > _WORTH_REPLANNING_SECONDS and self._outcome.replans < _MOST_REPLANS:
+            rows = {fragment.shared: done.rows for fragment, done in self._outcome.done.items()}
+            fragments = self._plan.again(affected, {shared: (self._stored[shared][0], rows[shared]) for shared in read})
+            self._outcome.replans += 1
+            self._progress.planned(-len(affected))
+            self._waiting = [fragment for fragment in self._waiting if fragment not in affected]
+            coming = {f.shared for f in (*self._waiting, *(job.fragment for job in self._running.values()))}
+            there = coming | self._stored.keys()
+            self._take_on({f: e for f, e in fragments.items() if f.result is not None or f.shared not in there})
 
     def _next(self) -> Fragment | None:
-        running = [fragment for fragment, _, _ in self._running.values()]
+        running = [job.fragment for job in self._running.values()]
         if not self._must_be_alone.isdisjoint(running):
             return None
-        room = self._engine.memory / 2 - sum(self._memory[fragment] for fragment in running)
-        ready = (fragment for fragment in self._waiting if fragment.needs <= self._stored.keys())
-        return next(
-            (f for f in ready if not running or (self._memory[f] < room and f not in self._must_be_alone)), None
-        )
+        room = self._engine.memory / 2 - sum(self._estimates[fragment].memory for fragment in running)
+        for fragment in self._waiting:
+            if fragment.needs <= self._stored.keys():
+                if not running or (self._estimates[fragment].memory < room and fragment not in self._must_be_alone):
+                    return fragment
+        return None
+
+    def _account(self) -> float:
+        """Shares the time since the last call among the running jobs, and gives the time now."""
+        since, self._accounted = self._accounted, time.perf_counter()
+        for job in self._running.values():
+            job.own_seconds += (self._accounted - since) / len(self._running)
+        return self._accounted
 
     def _start(self, pool: ThreadPoolExecutor, fragment: Fragment) -> None:
         self._waiting.remove(fragment)
         table = scratch_table() if fragment.result is None else self._tables[fragment.result]
         self._progress.started(self._plan.label(fragment))
-        self._running[pool.submit(self._build, fragment, table)] = fragment, table, time.perf_counter()
+        job = _Job(fragment, table, self._account())
+        self._running[pool.submit(self._build, fragment, table)] = job
         if len(self._running) > 1:
-            self._crowded.update(other for other, _, _ in self._running.values())
+            self._crowded.update(other.fragment for other in self._running.values())
 
     def _build(self, fragment: Fragment, table: str) -> int | Failed:
         statement, names = generate(fragment.query, self._stored.__getitem__), fragment.query.names
@@ -138,15 +194,17 @@ class Execution:
             return Failed(fragment, error, prefix)
 
     def _end(self, future: Future[int | Failed]) -> None:
-        fragment, table, start = self._running.pop(future)
-        result, seconds = future.result(), time.perf_counter() - start
+        now, job = self._account(), self._running.pop(future)
+        fragment, result, seconds = job.fragment, future.result(), now - job.start
         self._progress.finished(self._plan.label(fragment), None if isinstance(result, Failed) else result, seconds)
         if not isinstance(result, Failed):
-            self._outcome.done[fragment] = Done(result, seconds, fragment not in self._crowded)
+            done = self._outcome.done[fragment] = Done(self._estimates[fragment], result, seconds, job.own_seconds)
             if fragment.result is not None:
                 self._outcome.rows[fragment.result] = result
             if fragment.shared:
-                self._stored[fragment.shared] = table, fragment.query.names
+                self._stored[fragment.shared] = job.table, fragment.query.names
+                if done.surprises and self._plan.key:
+                    self._surprises.add(fragment.shared)
             self._release(fragment)
         elif isinstance(result.error, duckdb.OutOfMemoryException) and fragment in self._crowded:
             self._crowded.remove(fragment)
@@ -160,7 +218,7 @@ class Execution:
         for shared in fragment.needs:
             self._readers[shared] -= 1
             if not self._readers[shared] and shared in self._stored and self._stored[shared][0] not in self._tables:
-                self._engine.connection.execute(f"DROP TABLE {self._stored[shared][0]}")
+                self._engine.connection.execute(f"DROP TABLE {self._stored.pop(shared)[0]}")
 
     def _abandon(self, failure: Failed) -> None:
         """Fails all that needs the fragment, and drops the work that only the failed groups wanted."""

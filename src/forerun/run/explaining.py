@@ -14,13 +14,13 @@ from forerun.project.workflows import check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.execution import Outcome, scratch_table
-from forerun.run.planning import Plan, plan
+from forerun.run.planning import Plan, cost_model, plan
 from forerun.run.reports import Explanation, FragmentView, NodeView, PlanView, RootView
 from forerun.sql.generate import generate
 
 
-def _view(stage: str, chosen: Plan, roots: Sequence[Node], seconds: float, actual: Mapping[Node, int]) -> PlanView:
-    model, names = chosen.model, dict[str, list[str]]()
+def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], actual: Mapping[Node, int]) -> PlanView:
+    names: dict[str, list[str]] = {}
     for root in roots:
         fold(root, column_names, names)
     numbers: dict[Node, int] = {}
@@ -41,12 +41,12 @@ def _view(stage: str, chosen: Plan, roots: Sequence[Node], seconds: float, actua
                 actual_rows=actual.get(node),
             )
         )
-    name_of = chosen.targets[0].lifter.relations.context.project.name_of
+    name_of = chosen.relations.context.project.name_of
     outputs = [
         RootView(workflow=target.lifter.workflow.name, name=name_of(target.key), node=numbers[root])
         for target, root in zip(chosen.targets, roots, strict=True)
     ]
-    return PlanView(stage=stage, nodes=nodes, outputs=outputs, seconds=round(seconds, 4))
+    return PlanView(stage=stage, nodes=nodes, outputs=outputs, seconds=round(_total(model, with_sharing(roots)), 4))
 
 
 def _total(model: CostModel, roots: Sequence[Node]) -> float:
@@ -57,22 +57,20 @@ def _total(model: CostModel, roots: Sequence[Node]) -> float:
 
 
 def _fragments(chosen: Plan, outcome: Outcome) -> list[FragmentView]:
-    names = {f.shared: (f"fragment_{number}", f.query.names) for number, f in enumerate(chosen.fragments, 1)}
+    """Those that ran, which after planning again are not those of the first plan."""
+    fragments = {fragment: done.estimate for fragment, done in outcome.done.items()} or chosen.fragments
+    names = {f.shared: (f"fragment_{number}", f.query.names) for number, f in enumerate(fragments, 1)}
     views = []
-    for number, fragment in enumerate(chosen.fragments, 1):
-        statement, node, done = (
-            generate(fragment.query, names.__getitem__),
-            fragment.query.node,
-            outcome.done.get(fragment),
-        )
+    for number, (fragment, estimate) in enumerate(fragments.items(), 1):
+        statement, done = generate(fragment.query, names.__getitem__), outcome.done.get(fragment)
         views.append(
             FragmentView(
                 name=f"fragment_{number}",
                 label=chosen.label(fragment),
                 engine="duckdb",
                 sql=";\n".join([*statement.setup, statement.query]),
-                rows=round(chosen.model.rows(node)),
-                seconds=round(chosen.model.cost(node) + chosen.model.storing(node), 4),
+                rows=round(estimate.rows),
+                seconds=round(estimate.seconds, 4),
                 actual_rows=done.rows if done else None,
                 actual_seconds=round(done.seconds, 4) if done else None,
             )
@@ -98,15 +96,19 @@ def explain(context: Context, analyze: bool) -> Explanation:
     else:
         chosen, outcome = plan(targets), Outcome()
     written = [target.query.node for target in chosen.targets]
-    optimized = [query.node for query in chosen.results]
-    actual = {f.shared or f.query.node: done.rows for f, done in outcome.done.items()}
-    fragments = _fragments(chosen, outcome)
+    choice, actual = chosen.choice, {f.shared or f.node: done.rows for f, done in outcome.done.items()}
+    computer.relations.statistics.sampling = choice.sampled
+    model = cost_model(computer.relations)
     return Explanation(
-        before=_view("lift", chosen, written, _total(chosen.model, with_sharing(written)), {}),
-        after=_view("rewrite", chosen, optimized, sum(fragment.seconds for fragment in fragments), actual),
+        before=_view("lift", chosen, model, written, {}),
+        after=_view("rewrite", chosen, model, [query.node for query in choice.results], actual),
         rewrites=chosen.rewrite_uses(),
-        fragments=fragments,
+        fragments=_fragments(chosen, outcome),
         as_text={name: why for lifter in lifters for name, why in lifter.declined().items()},
-        versions=chosen.versions,
+        search=context.options.search,
+        versions=choice.versions,
+        capped=choice.capped,
+        cached=chosen.cached,
+        replans=outcome.replans,
         planning_seconds=round(chosen.seconds, 4),
     )

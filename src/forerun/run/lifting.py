@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 
+from forerun.cost.cardinality import Recorded
 from forerun.cost.statistics import Relation, Statistics
-from forerun.errors import ForerunError
 from forerun.plan import functions
 from forerun.plan.nodes import Node, Query, Scan
 from forerun.plan.properties import properties
-from forerun.plan.traverse import stamp
+from forerun.plan.traverse import stamp, walk
 from forerun.project.change_log import latest_rows
 from forerun.project.config import FILE_NAME
 from forerun.project.definition import Step
@@ -17,15 +18,25 @@ from forerun.project.sources.load import SourceData, load
 from forerun.project.workflows import Workflow
 from forerun.run.context import Context
 from forerun.run.scope import setup_of
-from forerun.run.staleness import SourceFailure
 from forerun.sql import quoting
 from forerun.sql.binder import Binder, Lifted, Schema, Text, schema_of
-from forerun.sql.references import READS_TABLE_BY_NAME
+from forerun.sql.references import READS_TABLE_BY_NAME, with_params
 from forerun.store.cache import key_of
+from forerun.store.shelf import Shelf
 from forerun.store.warehouse import table_of
 
+_KEPT_PLANS = 16
+_KEPT_STEPS = 10_000
+_PIVOTED = quoting.name("forerun pivoted")
 Realize = Callable[["Lifter", Query], tuple[str, int]]
 """Runs a query now, and gives the table that holds it and its number of rows."""
+
+
+def _pivoted_ahead(text: Text, step: Step) -> Text:
+    """DuckDB makes several statements of a PIVOT whose columns follow the data, and takes no param in them."""
+    sql = with_params(text.sql, step.references.params, lambda param: f"getvariable({quoting.string(param.name)})")
+    setup = (*text.setup, f"CREATE OR REPLACE TEMP TABLE {_PIVOTED} AS {sql}")
+    return replace(text, sql=f"FROM {_PIVOTED}", setup=setup, written=False)
 
 
 class Relations:
@@ -36,17 +47,30 @@ class Relations:
         self.connection = context.engine.cursor()
         self.binder = Binder(context.engine.cursor())
         self.statistics = Statistics(context.engine.cursor())
+        self.plans = Shelf(context.project.state, "plans", _KEPT_PLANS)
+        self.recorded = {a.fingerprint: Recorded(a.rows, a.seconds, a.source_rows) for a in context.history.actuals()}
+        self._lifted = Shelf(context.project.state, "lifted", _KEPT_STEPS)
         self.loaded: dict[str, SourceData] = {}
         self._sources: dict[str, Query] = {}
+
+    def lift(self, text: Text) -> Lifted:
+        """A step that stays text is bound each time, as its columns may follow a file that it reads."""
+        key = key_of(text, self.context.project.settings.timezone)
+        lifted: Lifted | None = None if self.binder.knows(text) else self._lifted.get(key)
+        if lifted is None:
+            is_new, lifted = not self.binder.knows(text), self.binder.lift(text)
+            if is_new and not lifted.declined:
+                self._lifted.put(key, lifted, walk([lifted.query.node]))
+        return lifted
+
+    def save_lifted(self) -> None:
+        self._lifted.save()
 
     def source(self, key: str) -> Query:
         if key not in self._sources:
             project, files = self.context.project, self.context.inputs.files(key)
             source = project.sources[key]
-            try:
-                data = load(self.connection, project.root, source.name, source.spec, files, project.state / "sources")
-            except ForerunError as error:
-                raise SourceFailure(error) from None
+            data = load(self.connection, project.root, source.name, source.spec, files, project.state / "sources")
             self.loaded[key] = data
             relation = f"memory.main.{quoting.name(f'source {key}')}"
             self.connection.execute(f"CREATE VIEW {relation} AS {data.select()}")
@@ -110,7 +134,7 @@ class Lifter:
         text = self.texts[key] = self.text_of(step, reads)
         if step.references.data_shaped:
             return self._run_now(self.written(text, ()), step.name)
-        lifted = self.lifted[key] = self.relations.binder.lift(text)
+        lifted = self.lifted[key] = self.relations.lift(text)
         query = (
             self.written(text, lifted.query.schema) if self.as_written else text.graft(lifted.query, self._rows(text))
         )
@@ -127,7 +151,7 @@ class Lifter:
         volatile = step.volatility or any("://" in path for path in files)
         sealed = (
             step.references.data_shaped
-            or "rowid" in step.references.words
+            or step.references.reads_rowid
             or bool(step.functions & READS_TABLE_BY_NAME)
             or any(
                 m.definition.references.tables or m.name.lower() in functions.SCALAR | functions.AGGREGATE
@@ -135,7 +159,8 @@ class Lifter:
             )
         )
         identity = key_of(self.workflow.name, step.name) if volatile else ""
-        return Text(step.name, step.path, step.sql, setup, inputs, identity, sealed)
+        text = Text(step.name, step.path, step.sql, setup, inputs, identity, sealed)
+        return _pivoted_ahead(text, step) if step.references.data_shaped else text
 
     def written(self, text: Text, schema: Schema) -> Query:
         """The step as its text, over the plans of its inputs."""

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+
+Search = Literal["heuristic", "exhaustive"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,5 +19,6 @@ class Options:
     full: bool = False
     as_written: bool = False
     disable: Sequence[str] = ()
+    search: Search = "heuristic"
     cost_noise: int | None = None
     """Seeds random costs in place of estimated ones, so that tests reach every plan."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from forerun.errors import ForerunError, RunError
+from forerun.errors import ForerunError, ProjectError, RunError
 from forerun.store.history import PastRun
 
 
@@ -74,6 +74,16 @@ class RunFailed(RunError):
     def __init__(self, report: RunReport) -> None:
         super().__init__("\n".join(problem.text for problem in report.errors))
         self.report = report
+
+    @staticmethod
+    def of(report: RunReport) -> RunFailed:
+        """Also a `ProjectError` where a workflow failed because it is invalid."""
+        invalid = any(problem.exit_status == ProjectError.exit_status for problem in report.errors)
+        return InvalidWorkflow(report) if invalid else RunFailed(report)
+
+
+class InvalidWorkflow(RunFailed, ProjectError):
+    exit_status = ProjectError.exit_status
 
 
 class OutputStatus(Report):
@@ -184,4 +194,23 @@ class Explanation(Report):
     as_text: dict[str, str]
     versions: int
     """How many versions of the plan or its parts the search weighed."""
-    planning_seconds: float
+    search: str = "heuristic"
+    capped: bool = False
+    """Whether the search stopped at its cap, or for want of time, with versions left to weigh."""
+    cached: bool = False
+    """Whether the plan was found by an earlier call."""
+    replans: int = 0
+    """Under `analyze`, how often the rest of the run was planned again."""
+    planning_seconds: float = 0
+
+
+class Price(Report):
+    engine: str
+    work: str
+    seconds: float
+    """Of one core, for one unit of the work."""
+    default: float
+
+
+class Calibration(Report):
+    prices: list[Price]

@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from forerun.run.reports import Explanation, NodeView, PlanView
+from forerun.run.reports import Calibration, Explanation, NodeView, PlanView
 from forerun.show import text
 from forerun.show.tables import count, duration, table
 
@@ -51,7 +51,9 @@ def _plan(title: str, view: PlanView) -> Iterator[str]:
 
 
 def rewrites(report: Explanation) -> Iterator[str]:
-    yield f"Rewrites ({count(report.versions, 'version')} weighed in {duration(report.planning_seconds)})"
+    found = "from the cache" if report.cached else f"in {duration(report.planning_seconds)}"
+    stopped = {"exhaustive": "; it stopped at its cap", "heuristic": "; it used up its time"}[report.search]
+    yield f"Rewrites ({report.search} search: {count(report.versions, 'version')} weighed, {found}{stopped * report.capped})"
     for use in report.rewrites:
         steps = ", ".join(use.steps[:_MOST_STEPS]) + ", …" * (len(use.steps) > _MOST_STEPS)
         yield f"  {use.rule} [{use.transition}]{f' in {steps}' * bool(steps)}\n      {use.summary}"
@@ -60,7 +62,7 @@ def rewrites(report: Explanation) -> Iterator[str]:
 
 
 def _fragments(report: Explanation, with_sql: bool) -> Iterator[str]:
-    yield "Fragments"
+    yield "Fragments" + f" (planned again {count(report.replans, 'time')} during the run)" * bool(report.replans)
     lines = table(
         (
             (
@@ -91,3 +93,8 @@ def explain(report: Explanation, stage: str | None) -> Iterator[str]:
             yield from (*_plan("As written", report.before), "")
         yield from (*rewrites(report), "", *_plan("Optimized", report.after), "", *_fragments(report, with_sql=False))
         yield from text.as_text(report.as_text)
+
+
+def calibration(report: Calibration) -> Iterator[str]:
+    rows = [(p.engine, p.work, f"{p.seconds * 1e9:,.1f}", f"{p.default * 1e9:,.1f}") for p in report.prices]
+    yield from table(rows, ["engine", "work", "ns a unit", "default"], right=[2, 3])

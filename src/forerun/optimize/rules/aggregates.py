@@ -26,7 +26,8 @@ from forerun.plan.expressions import (
     transform,
 )
 from forerun.plan.measures import COUNT, Measure, combine, partials
-from forerun.plan.nodes import Aggregate, Node, SetOperation, joined, projected
+from forerun.plan.nodes import Aggregate, Node, Project, SetOperation, joined, projected
+from forerun.plan.properties import is_unique
 
 
 def regrouped(
@@ -115,7 +116,11 @@ def aggregate_before_join(node: Aggregate) -> Iterator[Node]:
         linking = [condition for condition in block.conditions if condition not in own]
         needed = [*flat.keys, *linking, *(expr for measure in others for expr in measure.expressions)]
         keys = list(dict.fromkeys(_largest_parts(needed, span)))
-        if not keys or not all(types.equal_means_same(key.type) for key in keys):
+        if (
+            not keys
+            or is_unique(leaf, [shift(key, -start) for key in keys])
+            or not all(types.equal_means_same(key.type) for key in keys)
+        ):
             continue
         parts = list(dict.fromkeys(part for measure in mine for part in partials(measure) or ()))
         rows = joined([leaf], [shift(condition, -start) for condition in own])
@@ -201,16 +206,17 @@ def in_two_stages(node: Aggregate, keys: Sequence[Expr], early: Callable[[Aggreg
     return rolled_up(node, early(finer), known, dict(zip(finer.measures, finer.columns[len(known) :], strict=True)))
 
 
+def _is_grouped(node: Node) -> bool:
+    return isinstance(node.input if isinstance(node, Project) else node, Aggregate)
+
+
 @choice("distribute", Aggregate)
 def aggregate_before_union(node: Aggregate) -> Iterator[Node]:
     """Aggregate each input of a UNION ALL first."""
-    if isinstance(union := node.input, SetOperation) and union.kind == "union all":
+    if (
+        isinstance(union := node.input, SetOperation)
+        and union.kind == "union all"
+        and not all(map(_is_grouped, union.parts))
+    ):
         if result := in_two_stages(node, node.keys, lambda finer: union.over([finer.over([p]) for p in union.parts])):
             yield result
-
-
-@choice("decompose", Aggregate)
-def aggregate_before_grouping_sets(node: Aggregate) -> Iterator[Node]:
-    """Compute a ROLLUP or CUBE from the aggregate by all its keys."""
-    if node.sets and node.keys and (result := in_two_stages(node, node.keys, lambda finer: finer)):
-        yield result

@@ -72,6 +72,17 @@ def _over_cuts(key: Expr, cuts: Mapping[Expr, Expr]) -> Expr:
     return transform(key, over_cut)
 
 
+def over_keys(expr: Expr, known: Mapping[Expr, Expr]) -> Expr | None:
+    """`expr` in terms of the `known` keys, where a timestamp that is cut finely enough stands for the uncut one."""
+
+    def replacement(part: Expr) -> Expr | None:
+        moment, grain = _grain(part) or (part, "")
+        fine_enough = [_cut(moment, unit) for unit in _GRAINS[: _GRAINS.index(grain) + 1]] if grain else []
+        return next((_over_cuts(part, {moment: cut}) for cut in fine_enough if cut in known), None)
+
+    return in_terms_of(expr, known) or in_terms_of(transform(expr, replacement), known)
+
+
 def _pins(keys: Sequence[Expr], moment: Expr, grain: str) -> bool:
     """Whether `keys` tell any two values of `moment` apart that differ once cut to `grain`."""
     finer = [call(unit, types.BIGINT, moment) for unit in _GRAINS[_GRAINS.index(grain) : -1]]

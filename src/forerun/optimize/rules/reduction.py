@@ -9,8 +9,9 @@ from typing import NamedTuple
 from forerun.optimize.rule import choice
 from forerun.plan import types
 from forerun.plan.expressions import Expr, call, columns_in, in_terms_of, shift, substitute
-from forerun.plan.nodes import Aggregate, Filter, Join, Node, Project, SetOperation, SidedJoin, Window, projected
+from forerun.plan.nodes import Aggregate, Filter, Join, Node, Project, Scan, SetOperation, SidedJoin, Window, projected
 from forerun.plan.properties import depends_on_order, equated, properties
+from forerun.plan.traverse import until_shared, walk
 
 
 class Reducer(NamedTuple):
@@ -75,6 +76,17 @@ def reduced(node: Node, reducer: Reducer) -> Node | None:
     return below and node.over([*node.inputs[:position], below, *node.inputs[position + 1 :]])
 
 
+def is_reduced(node: Node, reducer: Reducer) -> bool:
+    """Whether a semi join in `node` already reads the relations that `reducer` does."""
+
+    def relations(top: Node) -> set[object]:
+        leaves = (leaf for leaf in walk([top], until_shared) if not until_shared(leaf))
+        return {leaf.relation if isinstance(leaf, Scan) else leaf for leaf in leaves}
+
+    joins = (join for join in walk([node], until_shared) if isinstance(join, SidedJoin) and join.kind == "semi")
+    return any(relations(join.right) >= relations(reducer.values) for join in joins)
+
+
 def _takes_order(node: Node) -> bool:
     """A join may shuffle the rows that an unordered `list()` or `row_number()` takes as they come."""
     if isinstance(node, Window):
@@ -88,7 +100,7 @@ def join_before_aggregate(node: Join | SidedJoin) -> Iterator[Node]:
     for position, child in enumerate(node.inputs):
         if child.depth and _holds_blocking(child):
             for reducer in reducers(node, position):
-                if smaller := reduced(child, reducer):
+                if not is_reduced(child, reducer) and (smaller := reduced(child, reducer)):
                     yield node.over([*node.inputs[:position], smaller, *node.inputs[position + 1 :]])
 
 

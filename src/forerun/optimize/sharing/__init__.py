@@ -1,0 +1,1 @@
+"""Finding work that trees have in common, and computing it once where that pays."""

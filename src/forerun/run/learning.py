@@ -1,0 +1,47 @@
+"""What a run teaches the cost model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from forerun.cost.learning import Observation, fit
+from forerun.cost.model import Estimate
+from forerun.run.execution import Done, Outcome
+from forerun.run.planning import Plan
+from forerun.store.history import Actual, History
+
+_NOTICEABLE_SECONDS = 0.02
+_FITTED = 300
+
+
+def _ratio(one: float, other: float) -> float:
+    return max(one, other, 1e-9) / max(min(one, other), 1e-9)
+
+
+def actual_of(estimate: Estimate, done: Done, threads: int) -> Actual:
+    """Its work says something about prices only where it was estimated from about the right number of rows."""
+    is_telling = _ratio(estimate.rows + 100, done.rows + 100) < 2
+    work = estimate.work if is_telling else {}
+    return Actual(estimate.fingerprint, done.rows, done.own_seconds, estimate.source_rows, threads, work)
+
+
+def refit(history: History, actuals: Iterable[Actual]) -> dict[str, float]:
+    history.record(actuals)
+    telling = [actual for actual in history.actuals() if actual.work][-_FITTED:]
+    history.set_prices(prices := fit([Observation(a.work, a.seconds * a.threads) for a in telling]))
+    return prices
+
+
+def learn(plan: Plan, outcome: Outcome) -> None:
+    """Records the fragments that took long enough to matter. A plan that was far off is searched for again next time."""
+    relations = plan.relations
+    context, lifter = relations.context, plan.targets[0].lifter
+    noticed = [done for done in outcome.done.values() if done.own_seconds > _NOTICEABLE_SECONDS]
+    if not noticed or lifter.as_written or context.options.cost_noise is not None:
+        return
+    refit(context.history, (actual_of(done.estimate, done, context.engine.threads) for done in noticed))
+    total = sum(done.own_seconds for done in outcome.done.values())
+    unforeseen = sum(done.own_seconds for done in noticed if done.own_seconds > 3 * done.estimate.seconds)
+    if outcome.replans or unforeseen > max(0.2, total / 4):
+        relations.plans.drop(plan.key)
+        relations.plans.save()
