@@ -15,7 +15,9 @@ VALUES = {
     "decimal": ["0.25", "1.50", "1.50", "-2.75", "10.00"],
     "double": ["0.5", "0.5", "2.0", "-1.25", "8.0"],
     "text": ["'a'", "'a'", "'b'", "'é'", "''", "'7'"],
-    "time": [f"'2024-0{month}-{day} {hour}'" for month in (1, 2) for day in (10, 11) for hour in ("08:15", "08:45", "23:30")],
+    "time": [
+        f"'2024-0{month}-{day} {hour}'" for month in (1, 2) for day in (10, 11) for hour in ("08:15", "08:45", "23:30")
+    ],
 }
 TYPES = {"int": "INTEGER", "decimal": "DECIMAL(9,2)", "double": "DOUBLE", "text": "VARCHAR", "time": "TIMESTAMP"}
 SOURCES = {
@@ -35,9 +37,13 @@ def select_of(pairs, rows):
 
 def random_rows(rng, source, count):
     kinds = SOURCES[source]
-    rows = [[rng.choice(VALUES[kind]) if rng.random() > 0.12 else "NULL" for kind in kinds.values()] for _ in range(count)]
+    rows = [
+        [rng.choice(VALUES[kind]) if rng.random() > 0.12 else "NULL" for kind in kinds.values()] for _ in range(count)
+    ]
     rows += rng.sample(rows, count // 6)
-    return select_of([(name, TYPES[kind]) for name, kind in kinds.items()], ", ".join(f"({', '.join(r)})" for r in rows))
+    return select_of(
+        [(name, TYPES[kind]) for name, kind in kinds.items()], ", ".join(f"({', '.join(r)})" for r in rows)
+    )
 
 
 @dataclass
@@ -96,7 +102,11 @@ class Generator:
 
     def pipeline(self):
         rng, steps = self.rng, {}
-        sizes = {"facts": rng.choice([0, 12, 30, 30]), "more": rng.choice([1, 10, 10]), "dims": rng.choice([0, 4, 6, 6])}
+        sizes = {
+            "facts": rng.choice([0, 12, 30, 30]),
+            "more": rng.choice([1, 10, 10]),
+            "dims": rng.choice([0, 4, 6, 6]),
+        }
         sources = {name: random_rows(rng, name, count) for name, count in sizes.items()}
         makers = [self.filter] * 3 + [self.join, self.aggregate] * 4 + [self.project, self.subquery] * 2
         makers += [self.window, self.set_operation, self.top, self.distinct, self.guarded_cast, self.lists]
@@ -112,7 +122,10 @@ class Generator:
             steps[name := f"s{number}"], self.tables[name], self.weights[name] = sql, columns, self.used
         read = " ".join(steps.values())
         outputs = [name for name in steps if f" {name} " not in f"{read} ".replace(")", " )") or rng.random() < 0.15]
-        workflows = {f"w{i}": {"p": str(rng.randint(0, 3)), "ps": str(rng.sample(range(4), 2))} for i in range(rng.choice([1, 1, 3]))}
+        workflows = {
+            f"w{i}": {"p": str(rng.randint(0, 3)), "ps": str(rng.sample(range(4), 2))}
+            for i in range(rng.choice([1, 1, 3]))
+        }
         return Pipeline(sources, steps, outputs, workflows)
 
     def table(self, rng=None, most=9):
@@ -129,7 +142,13 @@ class Generator:
         name, kind = self.pick(table, *VALUES, rng=rng, prefix=prefix)
         other, _ = self.pick(table, "int", rng=rng, prefix=prefix)
         forms = {
-            "int": [f"{name} % 2", f"{name} + {other}", f"coalesce({name}, 0)", f"case when {other} > 1 then {name} end", "1"],
+            "int": [
+                f"{name} % 2",
+                f"{name} + {other}",
+                f"coalesce({name}, 0)",
+                f"case when {other} > 1 then {name} end",
+                "1",
+            ],
             "decimal": [f"{name} + 1", f"-{name}"],
             "double": [f"{name} * 2"],
             "text": [f"upper({name})", f"{name} || 'z'"],
@@ -137,7 +156,9 @@ class Generator:
         }
         choices = [(name, kind)] * 3 + [(form, kind) for form in forms[kind]]
         if kind == "time":
-            choices += [(f"{part}({name})", "int") for part in ("hour", "dayofweek", "month")] + [(f"{name}::date", "day")] * 2
+            choices += [(f"{part}({name})", "int") for part in ("hour", "dayofweek", "month")] + [
+                (f"{name}::date", "day")
+            ] * 2
         return rng.choice(choices)
 
     def condition(self, table, prefix="", depth=0):
@@ -156,7 +177,9 @@ class Generator:
 
     @staticmethod
     def named(items):
-        return ", ".join(f"{sql} as c{i}" for i, (sql, _) in enumerate(items)), {f"c{i}": k for i, (_, k) in enumerate(items)}
+        return ", ".join(f"{sql} as c{i}" for i, (sql, _) in enumerate(items)), {
+            f"c{i}": k for i, (_, k) in enumerate(items)
+        }
 
     def filter(self, table):
         return f"select * from {table}{self.where(table, chance=1)}", self.tables[table]
@@ -209,16 +232,28 @@ class Generator:
 
     def window(self, table):
         rng = self.rng
-        by, order, (number, kind) = self.pick(table, "int", "text")[0], self.value(table)[0], self.pick(table, "int", "decimal")
-        over = rng.choice([f"partition by {by}", f"partition by {by}", ""]) + f" order by {order} {rng.choice(['', 'desc nulls first'])}"
-        call, kind = rng.choice([("rank()", "int"), ("dense_rank()", "int"), ("count(*)", "int"), (f"sum({number})", kind)])
+        by, order, (number, kind) = (
+            self.pick(table, "int", "text")[0],
+            self.value(table)[0],
+            self.pick(table, "int", "decimal"),
+        )
+        over = (
+            rng.choice([f"partition by {by}", f"partition by {by}", ""])
+            + f" order by {order} {rng.choice(['', 'desc nulls first'])}"
+        )
+        call, kind = rng.choice(
+            [("rank()", "int"), ("dense_rank()", "int"), ("count(*)", "int"), (f"sum({number})", kind)]
+        )
         name = f"w{len(self.tables)}"
-        return f"select *, {call} over ({over}) as {name} from {table}{self.where(table)}", self.tables[table] | {name: kind}
+        return f"select *, {call} over ({over}) as {name} from {table}{self.where(table)}", self.tables[table] | {
+            name: kind
+        }
 
     def set_operation(self, table):
         rng, other = self.rng, self.table(most=2)
         sides = [
-            f"select {self.pick(t, 'int')[0]} as c0, {self.pick(t, 'int')[0]} as c1 from {t}{self.where(t)}" for t in (table, other)
+            f"select {self.pick(t, 'int')[0]} as c0, {self.pick(t, 'int')[0]} as c1 from {t}{self.where(t)}"
+            for t in (table, other)
         ]
         kind = rng.choice(["union all"] * 4 + ["union", "except", "except all", "intersect", "intersect all"])
         self.used = max(self.used, self.weights[other])
@@ -238,7 +273,10 @@ class Generator:
     def subquery(self, table):
         rng, other = self.rng, self.table(most=2)
         mine, theirs = ([self.pick(t, "int", prefix=p)[0] for _ in range(2)] for t, p in ((table, "a."), (other, "b.")))
-        link = rng.choice([f"{mine[0]} = {theirs[0]}"] * 3 + [f"{mine[0]} < {theirs[0]}", f"{mine[0]} = {theirs[0]} and {mine[1]} <> {theirs[1]}"])
+        link = rng.choice(
+            [f"{mine[0]} = {theirs[0]}"] * 3
+            + [f"{mine[0]} < {theirs[0]}", f"{mine[0]} = {theirs[0]} and {mine[1]} <> {theirs[1]}"]
+        )
         rows = f"from {other} b" + rng.choice([f" where {link}", f" where {link}", self.where(other, "b.")])
         scalar = f"(select {rng.choice(['count(*)', f'max({theirs[1]})', f'sum({theirs[1]})'])} {rows})"
         test = rng.choice(
@@ -248,8 +286,12 @@ class Generator:
         )
         if rng.random() < 0.3:
             name = f"q{len(self.tables)}"
-            return f"select *, {rng.choice([scalar, f'({test})::int'])} as {name} from {table} a", self.tables[table] | {name: "int"}
-        return f"select * from {table} a where {test}" + rng.choice(["", "", f" or {self.condition(table, 'a.')}"]), self.tables[table]
+            return f"select *, {rng.choice([scalar, f'({test})::int'])} as {name} from {table} a", self.tables[
+                table
+            ] | {name: "int"}
+        return f"select * from {table} a where {test}" + rng.choice(
+            ["", "", f" or {self.condition(table, 'a.')}"]
+        ), self.tables[table]
 
     def guarded_cast(self, table):
         """A cast that raises on every row but those that the CTE keeps."""

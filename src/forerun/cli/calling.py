@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,7 +21,6 @@ from forerun.run.reports import Problem
 from forerun.show.tables import printable
 
 Command = Callable[..., None]
-_INTERRUPTED = 130
 
 WORKFLOW = click.option("--workflow", "-w", multiple=True, metavar="NAME", help="Only this workflow. May be repeated.")
 SELECT = click.option(
@@ -39,6 +39,13 @@ WAREHOUSE = click.option(
     help="Use this DuckDB file, and write no `to` files.",
 )
 AS_WRITTEN = click.option("--as-written", is_flag=True, help="Run each step as its text, with no rewrite.")
+SEARCH = click.option(
+    "--search",
+    type=click.Choice(["heuristic", "exhaustive"]),
+    default="heuristic",
+    show_default=True,
+    help="How to look for the cheapest plan.",
+)
 DISABLE = click.option("--disable", multiple=True, metavar="RULE", help="Leave this rule out. May be repeated.")
 
 
@@ -62,6 +69,50 @@ def complain(problem: Problem) -> None:
     click.echo(click.style("error: ", fg="red", bold=True) + printable(problem.text, keep="\n"), err=True)
 
 
+class Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """A wrong call that asks for JSON gets that too."""
+        wants_json = "--json" in context.args
+        try:
+            return super().invoke(context)
+        except click.UsageError as error:
+            if wants_json:
+                _fail(ProjectError(error.format_message()), json=True)
+            raise
+
+
+def _fail(error: ForerunError, json: bool) -> NoReturn:
+    complain(problem := Problem.of(error))
+    if json:
+        click.echo(_ENCODER.encode({"errors": [problem]}))
+    sys.exit(error.exit_status)
+
+
+class _Interrupted(ForerunError):
+    exit_status = 130
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Turns Ctrl-C and SIGTERM into `_Interrupted`, whichever error DuckDB has made of them."""
+    signals: list[int] = []
+
+    def stop(number: int, frame: object) -> NoReturn:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except (Exception, KeyboardInterrupt):
+        if signals:
+            raise _Interrupted("interrupted", hint="the outputs are those of the last run that committed") from None
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def _params(pairs: Iterable[str]) -> dict[str, object]:
     params: dict[str, object] = {}
     for name, equals, value in (pair.partition("=") for pair in pairs):
@@ -77,28 +128,13 @@ def command(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
         def call(folder: Path, json: bool, **given: Any) -> None:
-            signals: list[int] = []
-
-            def stop(number: int, frame: object) -> NoReturn:
-                signals.append(number)
-                raise KeyboardInterrupt
-
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, stop)
+            common = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
             try:
-                common = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
                 common["params"] = _params(common.get("params", ()))
-                function(Call(folder, Options(**common), json), **given)
-            except (Exception, KeyboardInterrupt) as error:
-                if signals:  # DuckDB turns an interrupt into an error of its own
-                    click.echo("interrupted: the outputs are those of the last run that committed", err=True)
-                    sys.exit(_INTERRUPTED)
-                if not isinstance(error, ForerunError):
-                    raise
-                complain(problem := Problem.of(error))
-                if json:
-                    click.echo(_ENCODER.encode({"errors": [problem]}))
-                sys.exit(error.exit_status)
+                with _interruptible():
+                    function(Call(folder, Options(**common), json), **given)
+            except ForerunError as error:
+                _fail(error, json)
 
         decorated: Command = click.option("--json", is_flag=True, help="Print one JSON object.")(call)
         for option in reversed(options):

@@ -7,7 +7,19 @@ import sys
 
 import click
 
-from forerun.cli.calling import AS_WRITTEN, DISABLE, PARAM, SELECT, WAREHOUSE, WORKFLOW, Call, command, complain
+from forerun.cli.calling import (
+    AS_WRITTEN,
+    DISABLE,
+    PARAM,
+    SEARCH,
+    SELECT,
+    WAREHOUSE,
+    WORKFLOW,
+    Call,
+    Commands,
+    command,
+    complain,
+)
 from forerun.run import runner, status
 from forerun.run.context import opened
 from forerun.show import progress, text
@@ -15,7 +27,7 @@ from forerun.show import progress, text
 _ROWS_ON_A_TERMINAL = 100
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="forerun", prog_name="forerun")
 def main() -> None:
     """Run a folder of SQL steps as one optimized plan.
@@ -36,7 +48,7 @@ def init_command(call: Call) -> None:
 
 
 @main.command("run")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH)
 @click.option("--full", is_flag=True, help="Rebuild the outputs even if nothing has changed.")
 def run_command(call: Call) -> None:
     """Bring the outputs up to date."""
@@ -49,7 +61,7 @@ def run_command(call: Call) -> None:
 
 
 @main.command("explain")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH)
 @click.option("--stage", type=click.Choice(["lift", "rewrite", "execute"]), help="Show one stage; execute has the SQL.")
 @click.option("--analyze", is_flag=True, help="Run the plan, publishing nothing, and show actual rows and seconds.")
 @click.option("--format", type=click.Choice(["text", "svg", "json"]), default="text", show_default=True)
@@ -76,7 +88,7 @@ def query_command(call: Call, sql: str, limit: int | None) -> None:
         limit = _ROWS_ON_A_TERMINAL
     with opened(call.root, call.options) as context:
         relation = query(context, sql)
-        rows, total = rows_of(relation if limit is None else relation.limit(limit)), len(relation)
+        rows, total = rows_of(relation if limit is None else relation.limit(limit), call.json), len(relation)
     call.show(rows, text.rows(rows, total))
 
 
@@ -131,3 +143,15 @@ def prune_command(call: Call) -> None:
     with opened(call.root, call.options, write=True) as context:
         report = status.prune(context)
     call.show(report, text.prune(report))
+
+
+@main.command("calibrate")
+@command()
+def calibrate_command(call: Call) -> None:
+    """Measure this machine for the cost model."""
+    from forerun.run.calibrating import calibrate
+    from forerun.show import plans
+
+    with opened(call.root, call.options) as context, progress.display() as shown:
+        report = calibrate(context, shown)
+    call.show(report, plans.calibration(report))

@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
 import threading
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 
+from forerun.errors import Place, ProjectError, RunError
 from forerun.sql import quoting
+from forerun.sql.diagnostics import Complaint
 
 _ON_EACH_CONNECTION = (
     "SET enable_progress_bar = false; SET errors_as_json = true; SET python_enable_replacements = false"
 )
+_NO_ROOM = re.compile("(?i)No space left|File too large|quota exceeded|not enough space|max_temp_directory_size")
+
+
+def disk_full(error: duckdb.Error) -> RunError | None:
+    """The message for a failure that no other form of the steps would avoid."""
+    hint = f"{Complaint.of(error).message}\nfree some space, then run again"
+    return RunError("the disk is full", hint=hint) if _NO_ROOM.search(str(error)) else None
+
+
+def _sweep(spill: Path) -> None:
+    """Deletes what killed processes had spilled. Each folder's name starts with its process's id."""
+    for folder in spill.iterdir():
+        import psutil
+
+        if (owner := folder.name.partition("-")[0]).isdigit() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -30,20 +49,26 @@ class DuckDB:
 
     def __init__(self, timezone: str, memory_limit: str | None, threads: int | None, spill: Path) -> None:
         self.connection = connect()
-        self._spill = spill / uuid.uuid4().hex[:8]
+        self._spill = spill / f"{os.getpid()}-{os.urandom(4).hex()}"
         self._timezone = f"SET TimeZone = {quoting.string(timezone)}"
         self._busy: set[duckdb.DuckDBPyConnection] = set()
         self._guard = threading.Lock()
         with suppress(OSError):
             spill.mkdir(parents=True, exist_ok=True)
+            _sweep(spill)
         settings = {"temp_directory": str(self._spill), "memory_limit": memory_limit, "threads": threads}
-        for name, value in {**settings, "parquet_metadata_cache": True}.items():
-            if value is not None:
-                self.connection.execute(f"SET GLOBAL {name} = {quoting.string(str(value))}")
-        self.connection.execute(self._timezone)
-        ((self.threads, memory),) = self.connection.execute(
-            "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
-        ).fetchall()
+        try:
+            for name, value in {**settings, "parquet_metadata_cache": True}.items():
+                if value is not None:
+                    self.connection.execute(f"SET GLOBAL {name} = {quoting.string(str(value))}")
+            self.connection.execute(self._timezone)
+            ((self.threads, memory),) = self.connection.execute(
+                "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
+            ).fetchall()
+        except duckdb.Error as error:
+            raise ProjectError(
+                f"DuckDB refuses a setting: {Complaint.of(error).message}", Place("forerun.toml")
+            ) from None
         self.memory: int = memory
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
@@ -69,6 +94,10 @@ class DuckDB:
             for cursor in list(self._busy):
                 cursor.interrupt()
 
-    def close(self) -> None:
+    def close(self, error: BaseException | None = None) -> None:
+        """`error` is what ended the work. One of DuckDB's own leaves as a message."""
         self.connection.close()
         shutil.rmtree(self._spill, ignore_errors=True)
+        if isinstance(error, duckdb.Error):
+            hint = "raise memory_limit in forerun.toml" * isinstance(error, duckdb.OutOfMemoryException)
+            raise disk_full(error) or RunError(Complaint.of(error).message, hint=hint) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,6 +49,13 @@ _SECTIONS: dict[str, type[msgspec.Struct]] = {
     "steps": StepSettings,
     "workflows": WorkflowSettings,
 }
+_NOT_YET = {
+    "checks": "checks",
+    "initial": "steps that read their previous rows",
+    **dict.fromkeys(("schedule", "deadline"), "schedules"),
+    **dict.fromkeys(("engines", "engine", "table", "keep"), "choice of engines or storage"),
+    **dict.fromkeys(("operator", "inputs", "args"), "library of operators"),
+}
 _IN_TOML = {"str": "text", "int": "a whole number", "bool": "true or false", "array": "a list", "object": "a table"}
 
 
@@ -73,10 +81,12 @@ class Config:
             raise self._syntax_error(str(error)) from None
         for section, kind in _SECTIONS.items():
             if isinstance(tables := document.get(section), dict):
+                self._refuse_twins(tables, section)
                 document[section] = {name: self._convert(table, kind, section, name) for name, table in tables.items()}
         self.settings: Settings = self._convert(document, Settings)
+        self._refuse_twins(self.settings.params, "params")
         limit = self.settings.memory_limit
-        if limit is not None and not re.fullmatch(r"(?i)\s*\d+(\.\d+)?\s*([kmgt]i?b?|%)\s*", limit):
+        if limit is not None and not re.fullmatch(r"(?i)\s*\d+(\.\d+)?\s*([kmgt](i?b)?|%)\s*", limit):
             raise self.error(f'"{limit}" is not an amount of memory', "memory_limit", hint='write it like "8GB"')
 
     def error(self, message: str, *keys: str, hint: str = "") -> ProjectError:
@@ -88,6 +98,12 @@ class Config:
             ):
                 start, stop = found.span(1)
         return ProjectError(message, Place.within(FILE_NAME, self._text, start, stop - start), hint)
+
+    def _refuse_twins(self, names: Iterable[str], section: str) -> None:
+        seen: dict[str, str] = {}
+        for name in names:
+            if (other := seen.setdefault(name.lower(), name)) != name:
+                raise self.error(f'[{section}] has both "{other}" and "{name}"', name, hint="names ignore letter case")
 
     def _syntax_error(self, message: str) -> ProjectError:
         found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message)
@@ -101,6 +117,8 @@ class Config:
     def _convert(self, table: object, kind: type[msgspec.Struct], *keys: str) -> Any:
         where = f" in [{'.'.join(keys)}]" if keys else ""
         for key in table if isinstance(table, dict) else ():
+            if key in _NOT_YET:
+                raise self.error(f'cannot use "{key}"{where}: this version has no {_NOT_YET[key]}', *keys, key)
             if key not in kind.__struct_fields__:
                 hint = did_you_mean(key, kind.__struct_fields__) or f"the keys are: {', '.join(kind.__struct_fields__)}"
                 raise self.error(f'unknown key "{key}"{where}', *keys, key, hint=hint)
@@ -112,5 +130,5 @@ class Config:
             cause = re.sub(r"`(\w+)( \| null)?`", lambda found: _IN_TOML.get(found[1], found[1]), cause)
             subject = f'"{key}"{where}' if key else f"[{'.'.join(keys)}]"
             raise self.error(
-                f"wrong value for {subject}: {cause[0].lower()}{cause[1:]}", *keys, key or keys[-1]
+                f"wrong value for {subject}: {cause[0].lower()}{cause[1:]}", *keys, *filter(None, [key])
             ) from None

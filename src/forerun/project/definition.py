@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 
 from forerun.errors import Place, ProjectError, did_you_mean
 from forerun.project.config import Config, StepSettings, read_text
+from forerun.project.params import texts_of
 from forerun.project.parsed import Parsed
 from forerun.project.sources import listing
 from forerun.project.sources.spec import SourceSpec
@@ -66,6 +67,22 @@ class Step:
         reasons = [*(f"it calls {name}()" for name in unversioned), *(r.unversioned for r in self.all_references)]
         return next(filter(None, reasons), "")
 
+    @property
+    def may_read_files(self) -> bool:
+        by_name = bool(self.functions & known.READS_TABLE_BY_NAME)
+        return by_name or any(references.files or references.unversioned for references in self.all_references)
+
+    def given_by_name(self, params: Mapping[str, object]) -> Iterator[str]:
+        """What may name a table or a file to a function such as `query_table`, directly or through macros."""
+        takers = set(known.READS_TABLE_BY_NAME)
+        for macro in self.macros:
+            if not takers.isdisjoint(macro.definition.references.functions):
+                takers.add(macro.name.lower())
+        for references in self.all_references:
+            for name in sorted(takers & references.arguments.keys()):
+                for word in references.arguments[name]:
+                    yield from texts_of(word, params)
+
     def place(self, mention: Mention) -> Place:
         return Place.within(self.path, self.text, mention.offset, mention.width)
 
@@ -91,7 +108,11 @@ def _by_name(things: Iterable[Named], taken: Mapping[str, _Named]) -> dict[str, 
 
 
 def _sql_files(root: Path, folder: str) -> Iterator[str]:
-    for base, folders, files in os.walk(root / folder, followlinks=True):
+    def refuse(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise ProjectError(f"cannot list this folder: {error.strerror}", Place(listing.shown(root, error.filename)))
+
+    for base, folders, files in os.walk(root / folder, onerror=refuse, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(name for name in files if not name.startswith((".", "~$"))):
             path = Path(base, name).relative_to(root).as_posix()
@@ -104,19 +125,22 @@ def _sql_files(root: Path, folder: str) -> Iterator[str]:
 class Definition:
     """Sources, steps and macros are keyed by their lower-case names, as SQL finds them."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, overrides: Mapping[str, object] | None = None) -> None:
         if not root.is_dir():
             raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
         self.root = Path(os.path.abspath(root))
         self.state = self.root / STATE_FOLDER
         self.config = Config(self.root)
         self.settings = self.config.settings
+        self._overrides = overrides or {}
         self.sources = _by_name(self._find_sources(), {})
         self._parsed = Parsed(self.state)
         self.macros = _by_name(self._find_macros(), {})
         self.steps = _by_name(self._find_steps(), self.sources)
         if not self.steps and not self.sources:
             hint = "steps go in steps/*.sql and sources in data/; forerun init makes a small project"
+            if (self.root / "dbt_project.yml").exists():
+                hint = "this version of forerun does not run dbt projects"
             raise ProjectError("this folder holds no project", Place(str(root)), hint)
         self._parsed.save()
         for name in self.settings.steps:
@@ -153,20 +177,29 @@ class Definition:
         settings = self._step_settings.get(name.lower(), StepSettings())
         return Step(name, path, text, settings, references, self.macros_reached(references))
 
+    def has(self, name: str) -> bool:
+        return name.lower() in self.steps or name.lower() in self.sources
+
     def reads(self, step: Step) -> tuple[str, ...]:
-        names = {**self.sources, **self.steps}
+        """The keys of the sources and steps that `step` reads, in any workflow."""
         for mention in step.references.tables:
-            if mention.name.lower() not in names:
+            if not self.has(mention.name):
                 raise self._unknown_table(mention.name, step.place(mention))
-        found = {m.name.lower() for references in step.all_references for m in references.tables} & names.keys()
+        names = [mention.name for references in step.all_references for mention in references.tables]
+        names += [name for references in step.all_references for name in references.files]
         if step.functions & known.READS_TABLE_BY_NAME:
-            words = {word for references in step.all_references for word in references.words}
-            for params in (self.settings.params, *(w.params for w in self.settings.workflows.values())):
-                words |= {str(value).lower() for name, value in params.items() if name.lower() in words}
-            found |= (words & names.keys()) - {step.name.lower()}
-        return tuple(sorted(found))
+            for params in (
+                self.settings.params,
+                *(w.params for w in self.settings.workflows.values()),
+                self._overrides,
+            ):
+                given = step.given_by_name({name.lower(): value for name, value in params.items()})
+                names += [name for text in given if (name := text.lower().removeprefix("main.")) != step.name.lower()]
+        return tuple(sorted({name.lower() for name in names if self.has(name)}))
 
     def _unknown_table(self, name: str, place: Place) -> ProjectError:
+        if name.lower().startswith("previous."):
+            return ProjectError("this version of forerun cannot read a step's previous rows", place)
         names = sorted(map(self.name_of, (*self.sources, *self.steps)))
         listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}"
         return ProjectError(f'no source or step named "{name}"', place, did_you_mean(name, names) or listed)
@@ -199,15 +232,21 @@ class Definition:
 
     def _find_steps(self) -> Iterator[Step]:
         for path in _sql_files(self.root, "steps"):
+            if Path(path).name.startswith("_forerun"):
+                raise ProjectError('names that start with "_forerun" are reserved', Place(path), "rename the step")
             yield self.make_step(Path(path).stem, path, read_text(self.root, path))
+
+    @cached_property
+    def _macro_calls(self) -> dict[str, list[str]]:
+        return {
+            key: [name for name in macro.definition.references.functions if name in self.macros and name != key]
+            for key, macro in self.macros.items()
+        }
 
     def macros_reached(self, references: References) -> tuple[Macro, ...]:
         if self.macros.keys().isdisjoint(references.functions):
             return ()
-        calls = {
-            key: [name for name in macro.definition.references.functions if name in self.macros and name != key]
-            for key, macro in self.macros.items()
-        }
+        calls = self._macro_calls
         reached = _reached(self.macros.keys() & set(references.functions), calls, set())
         try:
             return tuple(

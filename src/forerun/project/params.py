@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import tomllib
+from collections.abc import Mapping
 from decimal import Decimal
 
 from forerun.errors import ProjectError
@@ -19,7 +20,7 @@ def as_sql(value: object) -> str:
         case bool() | int() | Decimal():
             return str(value)
         case float():
-            return repr(value) if math.isfinite(value) else f"'{value}'::DOUBLE"
+            return repr(float(value)) if math.isfinite(value) else f"'{value}'::DOUBLE"
         case str():
             return quoting.string(value)
         case datetime.datetime():
@@ -33,6 +34,12 @@ def as_sql(value: object) -> str:
     raise ProjectError(f"{value!r} cannot be a param", hint="give text, a number, a date, a list or a table of those")
 
 
+def texts_of(word: str, params: Mapping[str, object]) -> list[str]:
+    """`word` itself, or for a `$name` the texts that the param holds."""
+    value = params.get(word[1:].lower(), word) if word.startswith("$") else word
+    return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
 class Typed(str):
     """A value as it was typed on a command line. The project's own value says how to read it."""
 
@@ -43,6 +50,10 @@ class Typed(str):
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
+            if text.startswith(("[", "{")):
+                raise ProjectError(
+                    f"cannot read the value {text}", hint="put quotes around texts: ['a', 'b']"
+                ) from None
             value = text
         if isinstance(declared, list) and not isinstance(value, list):
             return [Typed(item.strip()).like(declared[0] if declared else None) for item in text.split(",") if item]

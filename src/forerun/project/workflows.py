@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import glob
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -34,7 +35,7 @@ class Workflow:
                 where = f' in workflow "{self.name}"' * (self.name != MAIN)
                 message = f"no value for the param ${mention.name}{where}"
                 raise ProjectError(message, step.place(mention), did_you_mean(mention.name, self.params) or advice)
-        return {key: as_sql(self.params[key]) for key in sorted({m.name.lower() for m in step.references.params})}
+        return {name: as_sql(self.params[name.lower()]) for name in sorted({m.name for m in step.references.params})}
 
     def export_path(self, root: Path, step: Step) -> Path | None:
         if step.settings.to is None:
@@ -53,6 +54,8 @@ def workflows_of(
     """`published` holds the outputs that each workflow has in the warehouse: one that gains a reader stays."""
     declared = dict(project.settings.workflows)
     marked = [key for key, step in project.steps.items() if step.settings.output or step.settings.to]
+    for step in (step for step in project.steps.values() if step.settings.to and step.settings.output is False):
+        raise project.config.error(f'"{step.name}" goes to a file, so it is an output', "steps", step.name, "output")
     listed = {name.lower() for settings in declared.values() for name in settings.outputs or ()}
     unlisted = [key for key in marked if key not in listed]
     if not declared:
@@ -91,25 +94,30 @@ def check_overrides(project: Definition, overrides: Mapping[str, object]) -> Non
 
 def _check_exports(project: Definition, workflows: Sequence[Workflow]) -> None:
     taken: dict[Path, str] = {}
+    read = {os.path.abspath(project.root / os.path.expanduser(source.path)) for source in project.sources.values()}
+    read.add(str(project.root / "data"))
+    globs = [pattern for pattern in read if glob.has_magic(pattern)]
     for workflow in workflows:
         for step in (project.steps[key] for key in workflow.outputs):
             if (path := workflow.export_path(project.root, step)) is None:
                 continue
-            read = [os.path.abspath(project.root / source.path) for source in project.sources.values()]
             if export_format(path) is None:
                 message, hint = f'cannot tell the format of "{path.name}"', f"end it in {', '.join(EXPORT_FORMATS)}"
             elif path in taken:
                 message = f'{taken[path]} and {workflow.name}.{step.name} both go to "{step.settings.to}"'
                 hint = "give each its own file; {workflow} in the path stands for the workflow's name"
-            elif any(path.is_relative_to(p) or path.match(p) for p in (*read, str(project.root / "data"))):
-                message, hint = (
-                    f'"{step.settings.to}" is among the project\'s sources',
-                    "write it elsewhere, such as out/",
-                )
+            elif any(str(p) in read for p in (path, *path.parents)) or any(_fits(path, g) for g in globs):
+                message = f'"{step.settings.to}" is among the project\'s sources'
+                hint = "write it elsewhere, such as out/"
             else:
                 taken[path] = f"{workflow.name}.{step.name}"
                 continue
             raise project.config.error(message, "steps", step.name, "to", hint=hint)
+
+
+def _fits(path: Path, pattern: str) -> bool:
+    """`Path.match` takes `**` for one folder, and `fnmatch` takes `*` for any number."""
+    return fnmatch.fnmatch(str(path), pattern.replace("**/", "*")) if "**" in pattern else path.match(pattern)
 
 
 def select(
@@ -124,9 +132,7 @@ def select(
     chosen = [by_name[key] for key in dict.fromkeys(name.lower() for name in names)] or workflows
     if not patterns:
         return chosen
-    keys = {
-        key for text in patterns for pattern in re.split(r"[\s,]+", text.strip()) for key in _matches(project, pattern)
-    }
+    keys = {key for text in patterns for pattern in _apart(project, text) for key in _matches(project, pattern)}
     chosen = [replace(w, outputs=tuple(key for key in w.outputs if key in keys)) for w in chosen]
     if not any(workflow.outputs for workflow in chosen):
         hint = f"select what reads it with {patterns[0].rstrip('+')}+, or mark it output = true"
@@ -134,9 +140,20 @@ def select(
     return [workflow for workflow in chosen if workflow.outputs]
 
 
+def _apart(project: Definition, text: str) -> list[str]:
+    """Spaces and commas separate patterns, except within a name or a value of `meta`."""
+    whole = project.has(text) or project.has(text.strip("+")) or re.fullmatch(r"\+?meta\.[^=]*=[^=]*", text)
+    return [text] if whole else re.split(r"[\s,]+", text.strip())
+
+
 def _matches(project: Definition, pattern: str) -> Iterator[str]:
+    if project.has(pattern):
+        yield pattern.lower()
+        return
     core = pattern.strip("+")
-    if core.startswith("meta."):
+    if project.has(core):
+        found = [core.lower()]
+    elif core.startswith("meta."):
         path, _, wanted = core.removeprefix("meta.").partition("=")
         found = [key for key, step in project.steps.items() if _has(step.settings.meta, path.split("."), wanted)]
     else:

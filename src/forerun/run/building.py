@@ -7,21 +7,23 @@ from contextlib import suppress
 from pathlib import Path
 
 import duckdb
+from msgspec import structs
 
+from forerun.engines.duckdb import disk_full
 from forerun.errors import ForerunError, Place, ProjectError, RunError
 from forerun.plan.nodes import Limit, Node, Window
 from forerun.plan.traverse import walk
 from forerun.project.sources import load
 from forerun.project.workflows import Workflow
 from forerun.run import exports
-from forerun.run.computing import Computed, Computer, engine_error, step_targets
+from forerun.run.computing import Computed, Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
 from forerun.run.planning import Target
 from forerun.run.progress import Progress
 from forerun.run.staleness import SourceMoved
 from forerun.sql.diagnostics import Complaint
-from forerun.store.ledger import Published
+from forerun.store.ledger import Export, Published, file_version
 from forerun.store.warehouse import checksum, staged_table_of
 
 
@@ -38,19 +40,27 @@ class Build:
         self._context, self._stale, self._progress = context, stale, progress
         self._project = context.project
         self._checksums: dict[tuple[str, str], str] = {}
+        self._foreign: set[tuple[str, str]] = set()
         self._files: dict[tuple[str, str], Path] = {}
 
-    def run(self, workflows: Sequence[Workflow]) -> tuple[Computer, Computed]:
+    def run(self, workflows: Sequence[Workflow], may_retry: bool) -> tuple[Computer, Computed]:
+        """Where a file changes meanwhile, raises `SourceMoved` if the caller `may_retry`, else fails its readers."""
         warehouse = self._context.warehouse
         try:
-            self._refuse_foreign_tables(workflows)
+            self._foreign = warehouse.tables().keys() - self._context.ledger.by_key().keys()
             self._progress.stage("reading sources")
             computer = Computer(self._context, self._progress)
             lifters = [computer.lifter(workflow, list(self._up_to_date(workflow))) for workflow in workflows]
             warehouse.prepare(workflow.name for workflow in workflows)
             computed = computer.compute(lifters, self._targets, self._table, self._finish)
-            if path := self._context.inputs.moved():
-                raise SourceMoved("a file keeps changing while it is read", Place(path), "run again once it is whole")
+            for workflow in workflows:
+                if path := self._context.inputs.moved(workflow, self._stale[workflow.name]):
+                    hint = "run again once it is whole"
+                    computed.errors[workflow.name] = SourceMoved(
+                        "a file keeps changing as it is read", Place(path), hint
+                    )
+                    if may_retry:
+                        raise computed.errors[workflow.name]
             self._publish(workflows, computed)
             load.sweep(
                 self._project.state / "sources",
@@ -60,20 +70,22 @@ class Build:
             return computer, computed
         except duckdb.Error as error:
             cause = f"cannot write the warehouse: {Complaint.of(error).message}"
-            raise engine_error(error) or RunError(cause, Place(warehouse.path.name)) from None
+            raise disk_full(error) or RunError(cause, Place(warehouse.path.name)) from None
         finally:
-            with suppress(duckdb.Error, OSError):
-                for path_ in self._files.values():
-                    exports.aside(path_).unlink(missing_ok=True)
+            for file in self._files.values():
+                exports.sweep(file)
+            with suppress(duckdb.Error):
                 warehouse.sweep()
 
-    def _refuse_foreign_tables(self, workflows: Sequence[Workflow]) -> None:
-        foreign = self._context.warehouse.tables().keys() - self._context.ledger.by_key().keys()
-        for workflow in workflows:
-            for step in (self._project.steps[key] for key in self._stale[workflow.name]):
-                if (workflow.name.lower(), step.name.lower()) in foreign:
-                    message = f"the warehouse has a table {workflow.name}.{step.name} that forerun did not make"
-                    raise ProjectError(message, Place(step.path), "rename the step, or rename or drop the table")
+    def _prepare(self, workflow: Workflow, key: str) -> None:
+        """Makes sure that the output has somewhere to go."""
+        step = self._project.steps[key]
+        if (workflow.name.lower(), key) in self._foreign:
+            message = f"the warehouse has a table {workflow.name}.{step.name} that forerun did not make"
+            raise ProjectError(message, Place(step.path), "rename the step, or rename or drop the table")
+        if path := self._context.export_path(workflow, key):
+            self._files[workflow.name, key] = path
+            exports.prepare(self._project.root, path)
 
     def _up_to_date(self, workflow: Workflow) -> Iterator[str]:
         """The outputs, selected or not, whose tables can stand in for their steps."""
@@ -96,6 +108,8 @@ class Build:
                 for output in self._project.downstream([key]).intersection(workflow.outputs) - stale.keys()
             }
             if not along:
+                for key in stale:
+                    self._prepare(workflow, key)
                 return targets
             stale |= along
             lifter.forget_tables(along)
@@ -106,9 +120,7 @@ class Build:
     def _finish(self, connection: duckdb.DuckDBPyConnection, target: Target) -> None:
         workflow, table = target.lifter.workflow, self._table(target)
         self._checksums[workflow.name, target.key] = checksum(connection, table)
-        if path := self._context.export_path(workflow, target.key):
-            self._files[workflow.name, target.key] = path
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if path := self._files.get((workflow.name, target.key)):
             exports.write(connection, table, path)
 
     def _record(self, workflow: Workflow, key: str, rows: int) -> Published:
@@ -136,10 +148,12 @@ class Build:
             return
         self._progress.stage("committing")
         context = self._context
-        outputs = context.ledger.by_key() | {(output.workflow.lower(), output.name.lower()): output for output in built}
-        ledger = context.ledger.updated(list(outputs.values()), context.inputs.recipes)
-        context.warehouse.commit(ledger, built)
-        context.ledger = ledger
-        for (name, _), path in self._files.items():
-            if name not in computed.errors:
-                exports.aside(path).replace(path)
+        context.commit(context.ledger.with_outputs(built, context.inputs.recipes), built)
+        # A rename changes a file's version, so that is known only now. Until it is stored, the file counts as stale.
+        if placed := [self._place(output, output.export) for output in built if output.export]:
+            context.commit(context.ledger.with_outputs(placed, {}))
+
+    def _place(self, output: Published, export: Export) -> Published:
+        path = self._files[output.workflow, output.name.lower()]
+        exports.aside(path).replace(path)
+        return structs.replace(output, export=Export(export.path, file_version(path)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from forerun.errors import Place, RunError
 from forerun.project import workflows
-from forerun.project.definition import Definition
+from forerun.project.definition import Definition, Step
 from forerun.project.workflows import Workflow
 from forerun.run.options import Options
-from forerun.run.staleness import Inputs, SourceFailure, export_changes
+from forerun.run.staleness import Inputs, export_changes
 from forerun.store.cache import make_folder
 from forerun.store.history import History
 from forerun.store.ledger import Ledger, LedgerCopy, Published
@@ -33,24 +33,24 @@ class Context:
 
     def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
         self.options = options
-        self.project = project = Definition(root)
+        self.project = project = Definition(root, options.params)
         self.inputs = Inputs(project)
         self.history = History(project.state)
-        self.path = Path(os.path.abspath(options.warehouse or project.root / WAREHOUSE))
-        self._write, self._stack = write, stack
+        own = project.root / WAREHOUSE
+        self._trial = os.path.realpath(options.warehouse or own) != os.path.realpath(own)
+        self.path = Path(os.path.abspath(options.warehouse)) if options.warehouse and self._trial else own
+        self._write, self._stack, self._in_root = write, stack, False
         self._copy = LedgerCopy(project.state, self.path)
         if write:
             stack.enter_context(run_lock(project.state, self.path))
-        if any(
-            references.files or references.unversioned
-            for s in project.steps.values()
-            for references in s.all_references
-        ):
-            self.read_files_from_root()
+        for step in project.steps.values():
+            self.read_files_from_root(step)
 
-    def read_files_from_root(self) -> None:
+    def read_files_from_root(self, step: Step) -> None:
         """DuckDB looks for a relative path in the working directory first, whatever its settings."""
-        self._stack.enter_context(chdir(self.project.root))
+        if not self._in_root and step.may_read_files:
+            self._stack.enter_context(chdir(self.project.root))
+            self._in_root = True
 
     @cached_property
     def engine(self) -> DuckDB:
@@ -60,19 +60,29 @@ class Context:
         with suppress(OSError):  # a command that only reads works in a folder that it cannot write
             make_folder(self.project.state)
         engine = DuckDB(settings.timezone, settings.memory_limit, settings.threads, self.project.state / "spill")
-        self._stack.callback(engine.close)
+        self._stack.push(lambda kind, error, trace: engine.close(error))
         return engine
 
     @cached_property
     def warehouse(self) -> Warehouse:
         from forerun.store.warehouse import Warehouse
 
+        if self._write:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         warehouse = Warehouse(self.engine.connection, self.path, self._write, _PATIENCE_SECONDS if self._write else 0)
         self._stack.push(lambda kind, *_: self._close(warehouse, settled=kind is None))
         self.ledger = self._copy.current() or warehouse.read_ledger()
         if self._write:
             warehouse.sweep()
         return warehouse
+
+    def open_warehouse(self) -> None:
+        """From here on no other program can write to it, so `ledger` is final."""
+        _ = self.warehouse
+
+    def commit(self, ledger: Ledger, built: Sequence[Published] = (), dropped: Sequence[Published] = ()) -> None:
+        self.warehouse.commit(ledger, built, dropped)
+        self.ledger = ledger
 
     def _close(self, warehouse: Warehouse, settled: bool) -> None:
         warehouse.close()
@@ -85,7 +95,7 @@ class Context:
         if (ledger := self._copy.current()) is not None:
             return ledger
         if self._write or self.can_read_warehouse:
-            _ = self.warehouse
+            self.open_warehouse()
             return self.ledger
         return self._copy.latest() or Ledger()
 
@@ -98,11 +108,10 @@ class Context:
         except Busy:
             return False
 
-    @property
+    @cached_property
     def earlier_exports(self) -> set[str]:
         """The files that forerun is known to have written."""
-        ledgers = (self.ledger, self._copy.latest() or Ledger())
-        return {output.export.path for ledger in ledgers for output in ledger.outputs if output.export}
+        return {*self.ledger.files, *(self._copy.latest() or Ledger()).files}
 
     @cached_property
     def all_workflows(self) -> list[Workflow]:
@@ -114,14 +123,13 @@ class Context:
         return workflows.select(self.project, self.all_workflows, self.options.workflow, self.options.select)
 
     def published(self, workflow: Workflow) -> dict[str, Published]:
-        return {
-            name: output for (owner, name), output in self.ledger.by_key().items() if owner == workflow.name.lower()
-        }
+        """The outputs that the warehouse holds for `workflow`, by key."""
+        owner = workflow.name.lower()
+        return {output.name.lower(): output for output in self.ledger.outputs if output.workflow.lower() == owner}
 
     def export_path(self, workflow: Workflow, key: str) -> Path | None:
         """A run into another warehouse is a trial, and leaves the project's files alone."""
-        own = self.path == self.project.root / WAREHOUSE
-        return workflow.export_path(self.project.root, self.project.steps[key]) if own else None
+        return None if self._trial else workflow.export_path(self.project.root, self.project.steps[key])
 
     def reasons(self, workflow: Workflow) -> dict[str, str]:
         """Why each stale output of `workflow` is stale."""
@@ -140,7 +148,5 @@ def opened(root: Path, options: Options, write: bool = False) -> Iterator[Contex
     try:
         with ExitStack() as stack:
             yield Context(root, options, write, stack)
-    except SourceFailure as failure:
-        raise failure.error from None
     except OSError as error:
         raise RunError(error.strerror or str(error), Place(error.filename) if error.filename else None) from None

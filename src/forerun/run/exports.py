@@ -5,15 +5,18 @@ from __future__ import annotations
 import filecmp
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-
-import duckdb
+from typing import TYPE_CHECKING
 
 from forerun.errors import Place, RunError
 from forerun.project.sources.listing import shown
 from forerun.project.workflows import export_format
 from forerun.sql import quoting
-from forerun.store.ledger import Export, file_version
+from forerun.store.ledger import Export
+
+if TYPE_CHECKING:
+    import duckdb
 
 _OPTIONS = {
     "parquet": "FORMAT parquet",
@@ -21,11 +24,28 @@ _OPTIONS = {
     "tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
     "json": "FORMAT json",
 }
+_HUGEINT = re.compile(r"""("[^"]*"|'[^']*')|\bU?HUGEINT\b""")
+"""Matches quoted text too, so that a field's name or an ENUM's value is passed over."""
 
 
 def aside(path: Path) -> Path:
     """Hidden, and with the same ending, from which DuckDB tells whether to compress."""
     return path.with_name(f".forerun-next.{path.name}")
+
+
+def sweep(path: Path) -> None:
+    """Deletes what a failed or killed run left beside `path`."""
+    with suppress(OSError):
+        aside(path).unlink()
+
+
+def prepare(root: Path, path: Path) -> None:
+    """Raises before any work is done where `path` cannot be written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        aside(path).touch()
+    except OSError as error:
+        raise RunError(f"cannot write this file: {error.strerror}", Place(shown(root, str(path)))) from None
 
 
 def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None:
@@ -34,7 +54,7 @@ def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None
     columns = []
     for name, type in zip(map(quoting.name, relation.columns), map(str, relation.types), strict=True):
         # DuckDB would write a 128-bit integer, the type of every integer sum, to Parquet as a rounded DOUBLE.
-        exact = re.sub(r'\bU?HUGEINT\b(?!")', "DECIMAL(38,0)", type) if format == "parquet" else type
+        exact = _HUGEINT.sub(lambda found: found[1] or "DECIMAL(38,0)", type) if format == "parquet" else type
         columns.append(name if exact == type else f"CAST({name} AS {exact}) AS {name}")
     target = quoting.string(str(aside(path)))
     connection.execute(
@@ -45,8 +65,9 @@ def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None
 def approve(root: Path, path: Path, written_before: Collection[str]) -> Export:
     """The record of the file that waits beside `path`. Raises where renaming it would destroy someone else's."""
     name = shown(root, str(path))
-    if path.exists() and name not in written_before and not filecmp.cmp(path, aside(path), shallow=False):
+    ours = name in written_before and not path.is_dir()
+    if path.exists() and not ours and not filecmp.cmp(path, aside(path), shallow=False):
         raise RunError(
             "forerun did not write this file, so will not replace it", Place(name), "move or delete it, or change `to`"
         )
-    return Export(name, file_version(aside(path), renamed=True))
+    return Export(name, "")

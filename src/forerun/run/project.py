@@ -5,13 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from forerun.run import runner, status
 from forerun.run.context import opened
-from forerun.run.options import Options
-from forerun.run.reports import Checked, Explanation, Lineage, Pruned, RunFailed, RunReport, Status, Verification
+from forerun.run.options import Options, Search
+from forerun.run.progress import Progress
+from forerun.run.reports import (
+    Calibration,
+    Checked,
+    Explanation,
+    Lineage,
+    Pruned,
+    RunFailed,
+    RunReport,
+    Status,
+    Verification,
+)
 from forerun.sql import quoting
 
 if TYPE_CHECKING:
@@ -23,6 +35,11 @@ Names = str | Sequence[str]
 
 def _several(names: Names) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
+
+
+def _require(*packages: str) -> None:
+    if missing := [package for package in packages if find_spec(package) is None]:
+        raise ImportError(f"this needs {' and '.join(missing)}: pip install {' '.join(missing)}")
 
 
 class Result:
@@ -38,12 +55,15 @@ class Result:
             return convert(query(context, self._sql))
 
     def to_pandas(self) -> Any:
+        _require("pandas")
         return self._fetch(lambda relation: relation.df())
 
     def to_polars(self) -> Any:
+        _require("polars", "pyarrow")
         return self._fetch(lambda relation: relation.pl())
 
     def to_arrow(self) -> Any:
+        _require("pyarrow")
         return self._fetch(lambda relation: relation.to_arrow_table())
 
     def to_list(self) -> list[tuple[Any, ...]]:
@@ -92,12 +112,15 @@ class Project:
         full: bool = False,
         as_written: bool = False,
         disable: Names = (),
+        search: Search = "heuristic",
     ) -> RunReport:
         """Brings the outputs up to date. Raises `RunFailed` if a workflow fails, once the others are published."""
-        options = self._with(workflow, select, params, full=full, as_written=as_written, disable=_several(disable))
+        options = self._with(
+            workflow, select, params, full=full, as_written=as_written, disable=_several(disable), search=search
+        )
         report = runner.run(self.path, options)
         if report.errors:
-            raise RunFailed(report)
+            raise RunFailed.of(report)
         return report
 
     def table(self, name: str, *, workflow: Names = ()) -> Result:
@@ -109,12 +132,18 @@ class Project:
         return Result(self.path, self._with(workflow), sql)
 
     def explain(
-        self, *, workflow: Names = (), select: Names = (), analyze: bool = False, disable: Names = ()
+        self,
+        *,
+        workflow: Names = (),
+        select: Names = (),
+        analyze: bool = False,
+        disable: Names = (),
+        search: Search = "heuristic",
     ) -> Explanation:
         """The plan before and after. `analyze` also runs it, and publishes nothing."""
         from forerun.run.explaining import explain
 
-        with opened(self.path, self._with(workflow, select, disable=_several(disable))) as context:
+        with opened(self.path, self._with(workflow, select, disable=_several(disable), search=search)) as context:
             return explain(context, analyze)
 
     def check(self) -> Checked:
@@ -147,3 +176,10 @@ class Project:
         """Drops the tables of outputs that have left the project."""
         with opened(self.path, self._options, write=True) as context:
             return status.prune(context)
+
+    def calibrate(self) -> Calibration:
+        """Measures this machine for the cost model."""
+        from forerun.run.calibrating import calibrate
+
+        with opened(self.path, self._options) as context:
+            return calibrate(context, Progress())

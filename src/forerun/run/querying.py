@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,7 +10,6 @@ import duckdb
 from msgspec import structs
 
 from forerun.errors import ProjectError
-from forerun.project.definition import Step
 from forerun.project.workflows import Workflow
 from forerun.run.computing import Computer
 from forerun.run.context import Context
@@ -19,19 +19,28 @@ from forerun.run.planning import Target
 from forerun.run.reports import Rows
 from forerun.store.warehouse import CATALOG
 
-_NAME = "query"
 _PATH = "--sql"
-_NATIVE = {"boolean", "float", "double", "decimal", "varchar", "list", "array", "struct"} | {
+_NATIVE = {"boolean", "float", "double", "decimal", "varchar"} | {
     f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")
 }
+_NESTED = {"list", "array", "struct"}
 
 
-def rows_of(relation: duckdb.DuckDBPyRelation) -> Rows:
-    """Values keep their Python type where JSON has one; the others are as DuckDB prints them."""
-    types = [str(type) for type in relation.types]
-    as_text = [type.id not in _NATIVE for type in relation.types]
-    values = ", ".join(f"#{position}{'::VARCHAR' * text}" for position, text in enumerate(as_text, 1))
-    return Rows(columns=relation.columns, types=types, rows=relation.project(values).fetchall())
+def rows_of(relation: duckdb.DuckDBPyRelation, nested: bool = False) -> Rows:
+    """Numbers and booleans keep their Python type, as lists and structs do if `nested`. The rest is DuckDB's text."""
+    kept = _NATIVE | _NESTED if nested else _NATIVE
+    values = [f"#{at}" if type.id in kept else f"#{at}::VARCHAR" for at, type in enumerate(relation.types, 1)]
+    rows = [tuple(map(_spelled_out, row)) for row in relation.project(", ".join(values)).fetchall()]
+    return Rows(columns=relation.columns, types=[str(type) for type in relation.types], rows=rows)
+
+
+def _spelled_out(value: object) -> object:
+    """JSON has no NaN or infinity, and would show them as null."""
+    if isinstance(value, dict):
+        return {str(key): _spelled_out(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelled_out(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _workflow(context: Context, reads: tuple[str, ...]) -> Workflow:
@@ -60,11 +69,13 @@ def _stored(context: Context, workflow: Workflow, reads: tuple[str, ...]) -> Ite
 def query(context: Context, sql: str) -> duckdb.DuckDBPyRelation:
     """Stale outputs and other steps are computed from the sources. Any other name is looked up in the warehouse."""
     project = context.project
-    step: Step = project.make_step(_NAME, _PATH, sql)
-    if step.references.files:
-        context.read_files_from_root()
+    step = project.make_step(_PATH, _PATH, sql)
+    context.read_files_from_root(step)
     tables = step.references.tables
     known = tuple(mention for mention in tables if mention.name.lower() in project.readers)
+    stored_names = {".".join(key) for key in context.ledger.by_key()}
+    if any(mention.name.lower() in stored_names for mention in tables):
+        context.open_warehouse()  # a table that is named with its workflow can come from nowhere else
     in_warehouse = len(known) < len(tables) and context.can_read_warehouse
     if in_warehouse:
         names = {name for key in context.warehouse.tables() for name in (key[1], ".".join(key))}

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from forerun.errors import ForerunError
 from forerun.project.workflows import Workflow, check_overrides
+from forerun.run import exports
 from forerun.run.context import Context, opened
 from forerun.run.options import Options
 from forerun.run.progress import Progress
 from forerun.run.reports import OutputResult, Problem, RunReport
-from forerun.run.staleness import SourceFailure, SourceMoved
+from forerun.run.staleness import SourceMoved
 from forerun.store.history import PastRun
 
 _ATTEMPTS = 3
@@ -24,32 +26,30 @@ def run(root: Path, options: Options, progress: Progress | None = None) -> RunRe
     """Raises where the project is invalid. A workflow that fails is in the report's `errors`."""
     start = time.perf_counter()
     for attempt in range(1, _ATTEMPTS + 1):
-        try:
-            with opened(root, options, write=True) as context:
-                report = _run_once(context, progress or Progress())
+        with suppress(SourceMoved), opened(root, options, write=True) as context:
+            report = _run_once(context, progress or Progress(), may_retry=attempt < _ATTEMPTS)
             break
-        except SourceMoved:
-            if attempt == _ATTEMPTS:
-                raise
     report.seconds = round(time.perf_counter() - start, 3)
     started = context.inputs.clock.isoformat(timespec="seconds")
     context.history.add(PastRun(started, report.seconds, report.summary), msgspec.json.encode(report))
     return report
 
 
-def _run_once(context: Context, progress: Progress) -> RunReport:
+def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunReport:
     check_overrides(context.project, context.options.params)
     report, errors = RunReport(), dict[str, ForerunError]()
     failed: set[tuple[str, str]] = set()
+    _sweep_exports(context)
     ledger = context.ledger
     stale = dict(_stale(context, errors))
     if any(stale.values()):
         from forerun.run.building import Build
 
-        _ = context.warehouse
+        context.open_warehouse()
         if context.ledger != ledger:  # another program wrote while this one waited for the file
             stale = dict(_stale(context, errors))
-        computer, computed = Build(context, stale, progress).run([w for w in context.workflows if stale.get(w.name)])
+        workflows = [workflow for workflow in context.workflows if stale.get(workflow.name)]
+        computer, computed = Build(context, stale, progress).run(workflows, may_retry)
         errors |= computed.errors
         failed = computed.failed
         report.fallbacks = list(computer.fallbacks)
@@ -60,12 +60,18 @@ def _run_once(context: Context, progress: Progress) -> RunReport:
     return report
 
 
+def _sweep_exports(context: Context) -> None:
+    for workflow in context.all_workflows:
+        for path in filter(None, (context.export_path(workflow, key) for key in workflow.outputs)):
+            exports.sweep(path)
+
+
 def _stale(context: Context, errors: dict[str, ForerunError]) -> Iterator[tuple[str, dict[str, str]]]:
     for workflow in context.workflows:
         try:
             reasons = context.reasons(workflow)
-        except SourceFailure as failure:
-            errors[workflow.name] = failure.error
+        except ForerunError as error:
+            errors[workflow.name] = error
             continue
         forced = "--full was given" if context.options.full else ""
         yield workflow.name, {key: why for key in workflow.outputs if (why := reasons.get(key, forced))}

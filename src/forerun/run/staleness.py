@@ -8,23 +8,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
-from forerun.errors import ForerunError, RunError, did_you_mean
+from forerun.errors import RunError, did_you_mean
 from forerun.project.definition import Definition, Step
+from forerun.project.params import texts_of
 from forerun.project.sources import listing
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
-from forerun.sql.references import READS_DATE, READS_TIME
+from forerun.sql.references import READS_DATE, READS_TIME, is_file_name
 from forerun.store.cache import key_of
-from forerun.store.ledger import Ledger, Published, Recipe, file_version
+from forerun.store.ledger import Export, Ledger, Published, Recipe, file_version
 
 _MOST_REASONS = 3
-
-
-class SourceFailure(Exception):
-    """A source cannot be read. That stops only the workflows that read it."""
-
-    def __init__(self, error: ForerunError) -> None:
-        self.error = error
 
 
 class SourceMoved(RunError):
@@ -54,26 +48,25 @@ class Inputs:
     def files(self, source: str) -> tuple[SourceFile, ...]:
         if source not in self._files:
             found = self.project.sources[source]
-            try:
-                files = listing.list_files(self.project.root, found.name, found.path)
-            except ForerunError as error:
-                raise SourceFailure(error) from None
+            files = listing.list_files(self.project.root, found.name, found.path)
             self._files[source] = files, listing.version(files)
         return self._files[source][0]
 
-    def moved(self) -> str | None:
-        """A file that has changed since it was listed. A new file in a source is for the next run."""
-        for files, _ in self._files.values():
-            for file in files:
-                if file_version(file.path) != f"{file.size}:{file.mtime_ns}:{file.inode}:{file.ctime_ns}":
-                    return listing.shown(self.project.root, file.path)
-        return next((pattern for pattern, was in self._patterns.items() if self._version(pattern) != was), None)
+    def moved(self, workflow: Workflow, keys: Iterable[str]) -> str | None:
+        """A file under the steps `keys` that has changed since it was listed. A source's new file is no such change."""
+        upstream = sorted(self.project.upstream(keys))
+        for file in (file for key in upstream if key in self.project.sources for file in self.files(key)):
+            if file_version(file.path) != f"{file.size}:{file.mtime_ns}:{file.inode}:{file.ctime_ns}":
+                return listing.shown(self.project.root, file.path)
+        steps = [self.project.steps[key] for key in upstream if key in self.project.steps]
+        patterns = {pattern for step in steps for pattern in self.patterns(workflow, step)} & self._patterns.keys()
+        return next((pattern for pattern in patterns if self._version(pattern) != self._patterns[pattern]), None)
 
     def patterns(self, workflow: Workflow, step: Step) -> Iterator[str]:
         """The files that `step` reads by itself or is said to depend on."""
-        for pattern in (path for references in step.all_references for path in references.files):
-            value = workflow.params.get(pattern[1:].lower(), pattern) if pattern.startswith("$") else pattern
-            yield from map(str, value if isinstance(value, list) else [value])
+        for path in (path for references in step.all_references for path in references.files):
+            yield from texts_of(path, workflow.params)
+        yield from filter(is_file_name, step.given_by_name(workflow.params))
         yield from step.settings.depends_on
 
     def _version(self, pattern: str) -> str:
@@ -139,7 +132,8 @@ class Inputs:
         stack, seen = [(old, new)], set()
         while stack:
             was, now = ledger.recipes[(pair := stack.pop())[0]], self.recipes[pair[1]]
-            yield from (part for part, version in now.parts.items() if was.parts.get(part, version) != version)
+            edited = [part for part, version in now.parts.items() if was.parts.get(part, version) != version]
+            yield from edited or (part for part in now.parts if part not in was.parts)
             for pair in ((was.inputs[name], id) for name, id in now.inputs.items() if was.inputs.get(name, id) != id):
                 stack += [pair] * (pair not in seen)
                 seen.add(pair)
@@ -147,6 +141,9 @@ class Inputs:
 
 def export_changes(path: Path | None, published: Published | None, root: Path) -> str:
     """Why an output's file has to be written again, if it has."""
-    if path is None or (published and published.export and published.export.version == file_version(path, True)):
+    if path is None:
         return ""
-    return f"{listing.shown(root, str(path))} {'was changed' if path.exists() else 'is missing'}"
+    name, version = listing.shown(root, str(path)), file_version(path)
+    if not version:
+        return f"{name} is missing"
+    return "" if published and published.export == Export(name, version) else f"{name} was changed"

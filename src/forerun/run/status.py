@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from forerun.errors import ForerunError
+from forerun.project.workflows import check_overrides
 from forerun.run.context import Context
 from forerun.run.reports import OutputStatus, Pruned, Status
-from forerun.run.staleness import SourceFailure
-from forerun.store.ledger import Published
+from forerun.store.ledger import Ledger, Published
 
 _RUNS_SHOWN = 5
 
@@ -20,12 +21,13 @@ def _names(outputs: list[Published]) -> list[str]:
 
 
 def status(context: Context) -> Status:
+    check_overrides(context.project, context.options.params)
     outputs = []
     for workflow in context.workflows:
         try:
             reasons = context.reasons(workflow)
-        except SourceFailure as failure:
-            reasons = dict.fromkeys(workflow.outputs, failure.error.message)
+        except ForerunError as error:
+            reasons = dict.fromkeys(workflow.outputs, error.message)
         published = context.published(workflow)
         outputs += [
             OutputStatus(
@@ -44,8 +46,8 @@ def status(context: Context) -> Status:
 def prune(context: Context) -> Pruned:
     """Files written by `to` stay: they are the user's once they are written."""
     if orphans := _orphans(context):
-        warehouse = context.warehouse
-        ledger = context.ledger.updated([o for o in context.ledger.outputs if o not in orphans], {})
-        warehouse.commit(ledger, dropped=orphans)
-        context.ledger = ledger
+        context.open_warehouse()
+        gone = Ledger(orphans).by_key()
+        kept = [output for key, output in context.ledger.by_key().items() if key not in gone]
+        context.commit(context.ledger.updated(kept, {}), dropped=orphans)
     return Pruned(dropped=_names(orphans))

@@ -6,9 +6,10 @@ from datetime import datetime
 from functools import partial
 
 import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from forerun.plan import types
-from forerun.project.workflows import Workflow
+from forerun.project.workflows import Workflow, check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.execution import scratch_table
@@ -19,25 +20,54 @@ from forerun.run.staleness import Inputs
 from forerun.sql import quoting
 from forerun.sql.binder import schema_of
 from forerun.sql.references import READS_TIME
-from forerun.store.warehouse import table_of
+from forerun.store.warehouse import GONE, table_of
 
 _EXAMPLES = 10
+_NESTED_DIGITS = {"DOUBLE": 8, "FLOAT": 4}
 _TOLERANCE = {"DOUBLE": 1e-9, "FLOAT": 1e-5}
+
+
+def _rounded(value: str, type: DuckDBPyType) -> str:
+    """`value` in a form to compare exactly: with the floats within it cut short."""
+    if type.id in ("list", "array"):
+        return f"list_transform({value}, lambda item: {_rounded('item', _parts(type)[0][1])})"
+    if type.id == "map":
+        entry = duckdb.struct_type(dict(_parts(type)))
+        return _rounded(f"map_entries({value})", duckdb.list_type(entry))
+    if type.id == "struct":
+        fields = (_rounded(f"struct_extract({value}, {quoting.string(name)})", part) for name, part in _parts(type))
+        return f"row({value} IS NULL, {', '.join(fields)})"
+    if str(type) in types.FLOATS:
+        return f"printf('%.{_NESTED_DIGITS[str(type)]}e', {value} + 0)"
+    return value
+
+
+def _parts(type: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
+    return [(name, part) for name, part in type.children if isinstance(part, DuckDBPyType)]
 
 
 def _differences(connection: duckdb.DuckDBPyConnection, written: str, stored: str) -> None:
     """Makes the table `differences`. Rows that are left over on both sides and differ only by rounding cancel."""
-    schema = [(quoting.name(name), type) for name, type in schema_of(connection, stored)]
-    floats = [(name, type) for name, type in schema if type in types.FLOATS]
-    exact = [name for name, type in schema if type not in types.FLOATS]
-    window = f"PARTITION BY {', '.join(exact) or 'true'} ORDER BY {', '.join(name for name, _ in floats) or 'NULL'}"
+    relation = connection.sql(f"FROM {stored}")
+    schema = dict(zip(map(quoting.name, relation.columns), relation.types, strict=True))
+    plain = ", ".join(f"{name}{' COLLATE C' * (str(type) == 'VARCHAR')} AS {name}" for name, type in schema.items())
+    written, stored = (f"(SELECT {plain} FROM {table})" for table in (written, stored))
+    floats = [(name, str(type)) for name, type in schema.items() if str(type) in types.FLOATS]
+
+    def exact(side: str) -> list[str]:
+        return [_rounded(side + name, type) for name, type in schema.items() if str(type) not in types.FLOATS]
+
+    # Rounded first, or rounding in one column would pair rows that differ in the next.
+    order = [*(f"printf('%.4e', {name})" for name, _ in floats), *(name for name, _ in floats)]
+    window = f"PARTITION BY {', '.join(exact('')) or 'true'} ORDER BY {', '.join(order) or 'NULL'}"
     close = [
         f"(a.{name} IS NOT DISTINCT FROM b.{name} OR (isfinite(a.{name} - b.{name}) AND abs(a.{name} - b.{name}) "
         f"<= {_TOLERANCE[type]} * greatest(abs(a.{name}), abs(b.{name}), 1e-3)))"
         for name, type in floats
     ]
     rank = '"forerun rank"'
-    same = " AND ".join([*(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in (*exact, rank)), *close])
+    equal = [f"{a} IS NOT DISTINCT FROM {b}" for a, b in zip(exact("a."), exact("b."), strict=True)]
+    same = " AND ".join([*equal, f"a.{rank} = b.{rank}", *close])
     connection.execute(
         f"""CREATE OR REPLACE TEMP TABLE differences AS
         WITH a AS (SELECT *, row_number() OVER ({window}) AS {rank} FROM (FROM {written} EXCEPT ALL FROM {stored})),
@@ -74,7 +104,7 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
     timed = project.downstream(key for key, step in project.steps.items() if step.functions & READS_TIME)
     by_clock: dict[str | None, list[str]] = {}
     for key, result in results.items():
-        if key not in published or "gone" in published[key].damage:
+        if key not in published or published[key].damage == GONE:
             result.verdict, result.reason = "differs", stale[key]
         elif key in volatile:
             result.verdict, result.reason = "not compared", context.inputs.unversioned(workflow, key)
@@ -100,8 +130,9 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
 
 def verify(context: Context) -> Verification:
     """A step that reads the time is given the time of the run that built its output."""
+    check_overrides(context.project, context.options.params)
     if context.path.exists():
-        _ = context.warehouse
+        context.open_warehouse()
     computer = Computer(context)
     outputs = [result for workflow in context.workflows for result in _verify(context, workflow, computer)]
     return Verification(ok=all(result.verdict != "differs" for result in outputs), outputs=outputs)

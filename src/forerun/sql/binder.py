@@ -103,6 +103,9 @@ class Binder:
         self._tables: dict[str, Schema] = {}
         self._lifted: dict[Text, Lifted] = {}
 
+    def knows(self, text: Text) -> bool:
+        return text in self._lifted
+
     def lift(self, text: Text) -> Lifted:
         """Raises `ProjectError` where DuckDB does not accept the text."""
         if text not in self._lifted:

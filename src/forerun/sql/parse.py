@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 import msgspec
+from msgspec import structs
 
 from forerun.errors import Place, ProjectError
 from forerun.sql import quoting
@@ -21,37 +22,18 @@ from forerun.sql.references import (
     MacroDefinition,
     Mention,
     References,
+    is_file_name,
+    with_params,
 )
+from forerun.sql.tokens import Token, arguments_in, cte_starts, params_in, tokens
 
 Json = dict[str, Any]
 _CLOCK_KEYWORDS = {"current_date", "current_timestamp", "current_time", "localtime", "localtimestamp"}
 _READ_ONLY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
-_FILE_NAME = re.compile(r".*\.(csv|tsv|parquet|json|jsonl|ndjson)(\.gz|\.zst)?|.*[/\\].*", re.IGNORECASE)
-_BEFORE_TABLE = {"from", "join", "table", "pivot", "pivot_wider", "unpivot", "pivot_longer", ",", "("}
-
-
-class Token(NamedTuple):
-    offset: int
-    text: str
-    kind: str
-
-    @property
-    def word(self) -> str:
-        """The name or string that the token spells, without its quotes."""
-        quote = self.text[:1]
-        return self.text[1:-1].replace(quote * 2, quote) if quote in "'\"" else self.text
-
-
-def tokens(text: str) -> list[Token]:
-    data = text.encode()
-    marks = duckdb.tokenize(text)
-    found, offset = [], len(data[: marks[0][0]].decode()) if marks else 0
-    for (start, kind), stop in zip(marks, [start for start, _ in marks[1:]] + [len(data)], strict=False):
-        piece = data[start:stop].decode()
-        if kind.name != "comment":
-            found.append(Token(offset, piece.strip(), kind.name))
-        offset += len(piece)
-    return found
+_PIVOTS = {"pivot", "pivot_wider", "unpivot", "pivot_longer"}
+_OPENS_QUERY = _PIVOTS | {"select", "from", "with", "summarize", "describe"}
+_BEFORE_TABLE = _PIVOTS | {"from", "join", "table", ",", "("}
+_WRITES = {("insert", "into"), ("delete", "from"), ("merge", "into")}
 
 
 def syntax_tree(connection: duckdb.DuckDBPyConnection, text: str) -> Json:
@@ -69,7 +51,7 @@ class _Found:
     writes: bool = False
 
     def table(self, mention: Mention) -> None:
-        if _FILE_NAME.fullmatch(mention.name):
+        if is_file_name(mention.name):
             self.files.append(mention.name)
         else:
             self.tables.append(mention)
@@ -79,28 +61,34 @@ class _Found:
             self.files.extend(paths)
         elif name in READS_FILES:
             self.unversioned = f"the name of the file that {name} reads is computed"
+        elif name == "query":
+            self.unversioned = "it runs SQL that is given as text"
         elif name == "histogram":
             self.functions.add("histogram_table")
         elif name not in PURE_TABLE_FUNCTIONS | READS_TABLE_BY_NAME:
             self.functions.add(f"{name} as a table")
 
     def references(self, text: str, stream: list[Token], data_shaped: bool = False) -> References:
-        params = [
-            Mention(after.word, token.offset, 1 + len(after.text))
-            for token, after in pairwise(stream)
-            if token.text == "$"
-        ]
-        words = {word.lower() for token in stream for word in [token.word, *re.findall(r"\w+", token.word)]}
-        keywords = {token.text.lower() for token in stream if token.kind == "keyword"}
-        if keywords & {"sample", "tablesample"} and re.search(r"(?i)using\s+sample|tablesample", text):
+        spelled = [token.text.lower() for token in stream]
+        if "tablesample" in spelled or ("using", "sample") in pairwise(spelled):
             self.unversioned = "it draws a sample"
+        arguments = {name: words for name, words in arguments_in(stream).items() if name in self.functions}
+        if "histogram_table" in self.functions:
+            arguments["histogram_table"] = arguments["histogram"]
+        if "query" in arguments:
+            inner = [token for sql in arguments["query"] for token in tokens(sql)]
+            self.functions |= {a.word.lower() for a, b in pairwise(inner) if b.text == "("}
+            self.functions |= _CLOCK_KEYWORDS.intersection(token.text.lower() for token in inner)
+            arguments["query"] += [b.word for a, b in pairwise(inner) if b.is_word and a.text.lower() in _BEFORE_TABLE]
+        last = max(token.offset for token in stream if token.text != ";")
         return References(
-            end=next((token.offset for token in stream if token.text == ";"), len(text)),
+            end=next((token.offset for token in stream if token.offset > last), len(text)),
             tables=tuple(sorted(self.tables, key=lambda mention: mention.offset)),
-            params=tuple(params),
+            params=params_in(stream),
             functions=tuple(sorted(self.functions)),
             files=tuple(self.files),
-            words=tuple(sorted(words)),
+            arguments=arguments,
+            reads_rowid=any(token.word.lower() == "rowid" for token in stream),
             unversioned=self.unversioned,
             data_shaped=data_shaped,
         )
@@ -110,7 +98,7 @@ def _paths(argument: Json) -> list[str] | None:
     """The files that a reader's first argument names; a param stands as `$name`."""
     argument = argument.get("expression", argument)
     if argument.get("class") == "CONSTANT":
-        return [argument["literal"]["text"]]
+        return [argument["literal"].get("text", "")]
     if argument.get("class") == "PARAMETER":
         return [f"${argument['identifier']}"]
     if argument.get("function_name") == "list_value":
@@ -156,21 +144,6 @@ def find_in_tree(tree: Json, text: str) -> _Found:
     return found
 
 
-def _cte_ends(stream: list[Token]) -> dict[str, int]:
-    """Where each `name AS (…)` closes."""
-    ends: dict[str, int] = {}
-    opened: list[str | None] = []
-    for position, token in enumerate(stream):
-        if token.text == "(":
-            before = [
-                t for t in stream[max(0, position - 4) : position] if t.text.lower() not in ("not", "materialized")
-            ]
-            opened.append(before[-2].word.lower() if len(before) > 1 and before[-1].text.lower() == "as" else None)
-        elif token.text == ")" and opened and (name := opened.pop()):
-            ends.setdefault(name, token.offset)
-    return ends
-
-
 def _find_in_tokens(connection: duckdb.DuckDBPyConnection, text: str, stream: list[Token]) -> _Found:
     """For statements that DuckDB parses but does not serialize. A name is a table where a join could stand in."""
 
@@ -181,15 +154,15 @@ def _find_in_tokens(connection: duckdb.DuckDBPyConnection, text: str, stream: li
             return False
         return True
 
-    found, ctes = _Found(), _cte_ends(stream)
+    found, ctes = _Found(), cte_starts(stream)
     padded = [Token(0, "", ""), *stream, *[Token(len(text), "", "")] * 3]
     for before, token, after, second, third in zip(*(padded[i:] for i in range(5)), strict=False):
         name = token.word.lower()
-        if token.kind not in ("identifier", "keyword", "string_const"):
+        if not token.is_word:
             continue
         if after.text == "(" or name in _CLOCK_KEYWORDS:
             found.functions.add("one_argument_age" if name == "age" else name)
-            if name in READS_FILES or name.startswith(("duckdb_", "pragma_")):
+            if name in READS_FILES or name == "query" or name.startswith(("duckdb_", "pragma_")):
                 plain = second.kind == "string_const" and third.text in (",", ")")
                 found.table_function(name, [second.word] if plain else None)
         elif before.text.lower() in _BEFORE_TABLE and token.offset < ctes.get(name, len(text)):
@@ -199,17 +172,23 @@ def _find_in_tokens(connection: duckdb.DuckDBPyConnection, text: str, stream: li
     return found
 
 
-def _statements(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> Iterator[tuple[int, str, str]]:
-    """The offset, text and type of each statement."""
+class _Statement(NamedTuple):
+    offset: int
+    kind: str
+    text: str
+
+
+def _statements(connection: duckdb.DuckDBPyConnection, path: str, text: str, parsed: str) -> Iterator[_Statement]:
+    """The statements of `parsed`, which is `text` or has all things in the same places."""
     try:
-        statements = connection.extract_statements(text)
+        statements = connection.extract_statements(parsed)
     except duckdb.Error as error:
         complaint = Complaint.of(error)
         raise ProjectError(complaint.message, complaint.place(path, text) or Place(path), complaint.hint) from None
     offset = 0
     for statement in statements:
-        offset = max(offset, text.find(statement.query, offset))
-        yield offset, statement.query, statement.type.name
+        offset = max(offset, parsed.find(statement.query, offset))
+        yield _Statement(offset, statement.type.name, statement.query)
         offset += len(statement.query)
 
 
@@ -220,20 +199,23 @@ def _first_word(path: str, text: str, offset: int) -> Place:
 
 def parse_step(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> References:
     """What the one SELECT in `text` names."""
-    statements = list(_statements(connection, path, text))
+    if "\0" in text:
+        raise ProjectError("this file is not UTF-8", Place(path), "save it as UTF-8")
+    stream = tokens(text)
+    # DuckDB's parser refuses a param under a PIVOT whose columns follow the data. A name as wide keeps the places.
+    plain = with_params(text, params_in(stream), lambda param: "_" * param.width)
+    statements = list(_statements(connection, path, text, plain))
     rule = "a step is one SELECT"
     if not statements:
         raise ProjectError("the step is empty", Place(path), rule)
     if len(statements) > 1:
-        raise ProjectError("the step has a second statement", _first_word(path, text, statements[1][0]), rule)
-    stream, kind = tokens(text), statements[0][2]
-    tree = syntax_tree(connection, text)
-    opening = next((token.text.lower() for token in stream if token.text != "("), "")
-    words = {token.text.lower() for token in stream if token.kind == "keyword"}
-    pivots = kind == "MULTI" and opening in ("select", "from", "with", "pivot", "pivot_wider", "unpivot")
-    found = _find_in_tokens(connection, text, stream) if tree["error"] else find_in_tree(tree["statements"], text)
-    if found.writes or not (kind == "SELECT" or (pivots and not words & {"insert", "update", "delete", "merge"})):
-        hint = f"{rule}; forerun creates its table" + (". Macros go in macros/" if "macro" in words else "")
+        raise ProjectError("the step has a second statement", _first_word(path, text, statements[1].offset), rule)
+    kind, tree = statements[0].kind, syntax_tree(connection, text)
+    spelled = [token.text.lower() for token in stream if token.text not in "(;"]
+    pivots = kind == "MULTI" and spelled[0] in _OPENS_QUERY and _WRITES.isdisjoint(pairwise(spelled))
+    found = _find_in_tokens(connection, plain, stream) if tree["error"] else find_in_tree(tree["statements"], text)
+    if found.writes or not (kind == "SELECT" or pivots):
+        hint = f"{rule}; forerun creates its table" + (". Macros go in macros/" if "macro" in spelled else "")
         raise ProjectError("the step is not a SELECT", _first_word(path, text, 0), hint)
     return found.references(text, stream, data_shaped=pivots)
 
@@ -241,7 +223,7 @@ def parse_step(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> R
 def parse_macros(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> list[MacroDefinition]:
     """The CREATE MACRO statements in `text`."""
     macros = []
-    for offset, statement, _ in _statements(connection, path, text):
+    for offset, _, statement in _statements(connection, path, text, text):
         stream = tokens(statement)
         opening = next((position for position, token in enumerate(stream) if token.text == "("), 0)
         head = " ".join(token.text.lower() for token in stream[: max(0, opening - 1)])
@@ -251,6 +233,8 @@ def parse_macros(connection: duckdb.DuckDBPyConnection, path: str, text: str) ->
             raise ProjectError("only CREATE MACRO statements belong in macros/", _first_word(path, text, offset))
         name = stream[opening - 1]
         references = _find_in_tokens(connection, statement, stream[opening:]).references(statement, stream)
+        defaults = [b.word for a, b in pairwise(stream) if a.text == ":="]
+        references = structs.replace(references, arguments={**references.arguments, name.word.lower(): defaults})
         definition = f"CREATE OR REPLACE TEMP MACRO {statement[name.offset : references.end].strip()}"
         macros.append(MacroDefinition(name.word, offset + name.offset, definition, references))
     return macros

@@ -1,5 +1,8 @@
 """What a statement names. Kept apart from the parser, so that a cached one is read without loading DuckDB."""
 
+import re
+from collections.abc import Callable, Sequence
+
 import msgspec
 
 
@@ -18,8 +21,9 @@ class References(msgspec.Struct, frozen=True, omit_defaults=True):
     params: tuple[Mention, ...] = ()
     functions: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
-    words: tuple[str, ...] = ()
-    """Every name and word of a string: any may be a table, where a function such as `query_table` is reached."""
+    arguments: dict[str, list[str]] = {}
+    """The names, strings and `$params` passed to each function. Any may be a table, if that reaches `query_table`."""
+    reads_rowid: bool = False
     unversioned: str = ""
     """What it reads that has no version, such as a file whose name is computed."""
     data_shaped: bool = False
@@ -32,6 +36,18 @@ class MacroDefinition(msgspec.Struct, frozen=True):
     statement: str
     """The statement that defines it as a temporary macro."""
     references: References
+
+
+def with_params(text: str, params: Sequence[Mention], spell: Callable[[Mention], str]) -> str:
+    """`text` with something else in place of each param."""
+    for param in reversed(params):
+        text = text[: param.offset] + spell(param) + text[param.offset + param.width :]
+    return text
+
+
+def is_file_name(table: str) -> bool:
+    """Whether DuckDB would read `table` as a file, if there is no table of that name."""
+    return bool(re.fullmatch(r"(?i).*\.(csv|tsv|parquet|json|jsonl|ndjson)(\.gz|\.zst)?|.*[/\\].*", table))
 
 
 def _names(text: str) -> frozenset[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -47,7 +48,7 @@ class CacheFile(Generic[T]):
             return None
 
     def write(self, value: T) -> None:
-        aside = self._path.with_name(f"{self._path.name}.{os.getpid()}")
+        aside = self._path.with_name(f"{self._path.name}.{os.getpid()}.{threading.get_ident()}")
         with suppress(OSError):
             try:
                 make_folder(self._state)

@@ -24,6 +24,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
 class Export(msgspec.Struct, frozen=True):
     path: str
     version: str
+    """Empty from the commit of its table until the file is in place."""
 
 
 class Published(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -42,6 +43,8 @@ class Published(msgspec.Struct, frozen=True, omit_defaults=True):
 class Ledger(msgspec.Struct):
     outputs: list[Published] = []
     recipes: dict[str, Recipe] = {}
+    files: list[str] = []
+    """Every file that `to` has written, also for outputs that have since gone elsewhere: these may be replaced."""
 
     def by_key(self) -> dict[tuple[str, str], Published]:
         return {(output.workflow.lower(), output.name.lower()): output for output in self.outputs}
@@ -53,6 +56,10 @@ class Ledger(msgspec.Struct):
             found.setdefault(workflow, set()).add(name)
         return found
 
+    def with_outputs(self, outputs: list[Published], recipes: dict[str, Recipe]) -> Ledger:
+        """With `outputs` in place of any of their names."""
+        return self.updated(list((self.by_key() | Ledger(outputs).by_key()).values()), recipes)
+
     def updated(self, outputs: list[Published], recipes: dict[str, Recipe]) -> Ledger:
         """With `outputs` as its only ones, and just the recipes that those reach."""
         known, kept = self.recipes | recipes, {}
@@ -61,16 +68,17 @@ class Ledger(msgspec.Struct):
             if (id := stack.pop()) not in kept:
                 kept[id] = known[id]
                 stack.extend(known[id].inputs.values())
-        return Ledger(outputs, kept)
+        files = {*self.files, *(output.export.path for output in outputs if output.export)}
+        return Ledger(outputs, kept, sorted(files))
 
 
-def file_version(path: str | Path, renamed: bool = False) -> str:
-    """Empty for a missing file. One that is to be `renamed` goes without its ctime, which that changes."""
+def file_version(path: str | Path) -> str:
+    """Empty for a missing file."""
     try:
         status = os.stat(path)
     except OSError:
         return ""
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}:{0 if renamed else status.st_ctime_ns}"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}:{status.st_ctime_ns}"
 
 
 class _Copy(msgspec.Struct):

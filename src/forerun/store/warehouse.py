@@ -19,8 +19,11 @@ from forerun.store.ledger import FORMAT, Ledger, Published
 
 CATALOG = '"forerun warehouse"'
 _LEDGER = f"{CATALOG}._forerun.ledger"
+GONE = "its table is gone"
 _STAGED = "_forerun_next_"
 _POLL_SECONDS = 0.1
+_REBUILD = "if it is damaged, restore it, or move it away and run again to rebuild every output"
+_HELD = re.compile("Conflicting lock|already attached|used by another")
 
 
 class Busy(RunError):
@@ -57,15 +60,12 @@ class Warehouse:
                 return
             except duckdb.Error as error:
                 cause = Complaint.of(error).message
-                if (
-                    "Conflicting lock" not in cause
-                    and "already attached" not in cause
-                    and "used by another" not in cause
-                ):
-                    raise RunError(f"cannot open the warehouse: {cause}", Place(path.name)) from None
+                if not _HELD.search(cause):
+                    raise RunError(f"cannot open the warehouse: {cause}", Place(path.name), _REBUILD) from None
                 if time.monotonic() > deadline:
                     found = re.search(r"held in (.*?\(PID \d+\))", cause)
-                    message = f"the warehouse is held open by {found[1] if found else 'another connection'}"
+                    here = " in this process" * ("already attached" in cause)
+                    message = f"the warehouse is held open by {found[1] if found else 'another connection' + here}"
                     raise Busy(message, Place(path.name), "close it there, then run again") from None
                 time.sleep(_POLL_SECONDS)
 
@@ -89,16 +89,23 @@ class Warehouse:
         for format, document in self._connection.execute(f"SELECT format, document FROM {_LEDGER}").fetchall():
             if format > FORMAT:
                 raise RunError("the warehouse was written by a later forerun", Place(self.path.name), "upgrade forerun")
-            ledger = msgspec.json.decode(document, type=Ledger)
+            try:
+                ledger = msgspec.json.decode(document, type=Ledger)
+            except msgspec.DecodeError:
+                raise RunError("the warehouse's ledger is damaged", Place(self.path.name), _REBUILD) from None
             outputs = [
-                msgspec.structs.replace(output, damage=self._damage(output) if key in tables else "its table is gone")
+                msgspec.structs.replace(output, damage=self._damage(output) if key in tables else GONE)
                 for key, output in ledger.by_key().items()
             ]
-            return Ledger(outputs, ledger.recipes)
+            return msgspec.structs.replace(ledger, outputs=outputs)
         return Ledger()
 
     def _damage(self, output: Published) -> str:
-        same = checksum(self._connection, table_of(output.workflow, output.name)) == output.checksum
+        try:
+            same = checksum(self._connection, table_of(output.workflow, output.name)) == output.checksum
+        except duckdb.IOException as error:
+            cause = f"cannot read the warehouse: {Complaint.of(error).message}"
+            raise RunError(cause, Place(self.path.name), _REBUILD) from None
         return "" if same else "its table was changed by another program"
 
     def prepare(self, workflows: Iterable[str]) -> None:
