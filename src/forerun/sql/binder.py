@@ -95,6 +95,11 @@ def _bound_plan(connection: duckdb.DuckDBPyConnection, sql: str) -> Json:
     return plan
 
 
+def _collates(plan: Json) -> bool:
+    """`x COLLATE nocase` changes only the type of `x`, in a way that DESCRIBE hides and later steps depend on."""
+    return b'"collation":"' in msgspec.json.encode(plan).replace(b'"collation":""', b"")
+
+
 class Binder:
     """Binds texts on one connection, each once."""
 
@@ -137,6 +142,8 @@ class Binder:
             plan = _bound_plan(self._connection, text.sql)
             if plan["error"]:
                 raise Unsupported(plan["error_message"])
+            if _collates(plan):
+                raise Unsupported("a collation")
             described = self._connection.execute(f"DESCRIBE {text.sql}").fetchall()
             query = decode(plan["plans"][0], text.placeholders, _distinct([row[0] for row in described]))
             if query.node.types[: len(described)] != tuple(row[1] for row in described):
