@@ -19,16 +19,19 @@ def test_init_makes_a_project_that_runs_and_replaces_nothing(folder):
 
 
 def test_a_folder_without_a_project_is_refused(folder):
-    folder.root /= "data"
-    assert "holds no project" in folder.refusal()
-    folder.root /= "nothing"
-    assert "no such folder" in folder.refusal()
+    root = folder.steps(**STEPS).root
+    messages = {"data": "holds no project", "steps": "did you mean the folder", "nothing": "no such folder"}
+    for path, message in {**messages, "steps/kept.sql": "this is a file"}.items():
+        folder.root = root / path
+        assert message in folder.refusal()
 
 
 def test_run_reports_each_output_and_gives_plain_progress_lines(folder):
     result = folder.steps(**STEPS).cli("run", "--json")
     report = json.loads(result.stdout)
-    assert report["outputs"] == [dict(workflow="main", name="total", rows=1, how="full", reason="never built")]
+    assert report["outputs"] == [
+        {"workflow": "main", "name": "total", "rows": 1, "how": "full", "reason": "never built"}
+    ]
     assert (report["fallbacks"], report["seconds"] > 0) == ([], True)
     assert result.stderr.startswith("built main.total: 1 row in ")
 
@@ -100,12 +103,18 @@ def test_query_shows_any_source_or_step_as_it_now_stands(folder):
     assert rows("pivot (from kept where id > $n) on id using sum(twice)", "--param", "n=1") == [[4]]
     assert rows("select count(*) from 'data/orders.csv'") == [[2]]
     assert rows("select column_name from (describe kept)") == [["id"], ["twice"]]
+    assert rows("show tables;") == [["orders", "source"], ["kept", "step"], ["total", "step"]]
     assert folder.rows("total") == [(70,)]
+
+
+def test_query_refuses_a_param_that_nothing_reads(folder):
+    folder.steps(later="from orders where id > $least").toml("params.least = 1")
+    assert 'did you mean "least"' in folder.refusal("--sql", "from later", "-p", "laest=2", command="query")
 
 
 def test_query_reads_the_tables_of_workflows_and_asks_which_params_to_use(folder):
     folder.steps(value="select $n as n").toml("[workflows]\na.params.n = 1\nb.params.n = 2").run()
-    assert folder.json("query", "--sql", "from a.value, B.value, orders select #1, #2 limit 1")["rows"] == [[1, 2]]
+    assert folder.json("query", "--sql", "from a.value x, B.value y, orders select x.n, y.n")["rows"] == [[1, 2]] * 3
     assert folder.json("query", "--sql", "from value", "--workflow", "b")["rows"] == [[2]]
     assert "choose one with --workflow" in folder.refusal("--sql", "from value", command="query")
 
@@ -115,7 +124,7 @@ def test_query_loses_no_value_on_the_way_out(folder):
     assert folder.json("query", "--sql", sql)["rows"] == [
         ["nan", [1.5, "inf"], 1.1, 1.0, "a", "2024-01-02", {"a": None}, "\x1b"]
     ]
-    assert "{'a': NULL}  \\x1b" in folder.cli("query", "--sql", sql).stdout
+    assert folder.cli("query", "--sql", sql).stdout.splitlines()[2].split()[-3:] == ["{'a':", "NULL}", "\\x1b"]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +132,7 @@ def test_query_loses_no_value_on_the_way_out(folder):
     [
         ("select amont from orders", 2, 'did you mean "amount"'),
         ("from ordrs", 2, 'did you mean "orders"'),
-        ("delete from orders", 2, "not a SELECT"),
+        ("delete from orders", 2, "the query is not a SELECT"),
         ("select region::int from orders", 1, "the query failed: Could not convert"),
     ],
 )

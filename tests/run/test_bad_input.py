@@ -33,19 +33,33 @@ TOTAL = "select sum(amount) from orders"
         ({"forerun.toml": "sources.orders.path = 'data/gone.csv'"}, "does not exist*data/gone.csv"),
         ({"data/orders.csv": ""}, "empty file*data/orders.csv"),
         ({"data/p.parquet": "PAR1 cut short", "steps/x.sql": "from p"}, "data/p.parquet"),
+        ({"data/z.xlsx": "no workbook", "steps/x.sql": "from z"}, "cannot read this workbook*data/z.xlsx"),
+        ({"steps/paid_sales.sql": "from sales"}, 'no source or step named "sales"*there are: orders, total*data/'),
+        ({"forerun.toml": "threads\u00a0= 1"}, "invalid TOML*forerun.toml:1:8*no-break space"),
+        ({"forerun.toml": "steps.total.to = ''"}, 'cannot tell the format of ""*forerun.toml:1'),
         ({"forerun.toml": "memory_limit = '1KB'"}, "refuses a setting*forerun.toml"),
         ({"forerun.toml": "timezone = 'localtime'"}, "localtime*forerun.toml"),
     ],
 )
 def test_an_invalid_project_is_refused_by_run_and_check(folder, files, message):
-    for name, contents in {"steps/total.sql": TOTAL, **files}.items():
+    folder.steps(total=TOTAL).run()
+    for name, contents in {"steps/total.sql": "select 0 from orders", **files}.items():
         folder.write(name, contents)
     for command in ("run", "check"):
         rest = folder.refusal(command=command)
         for part in message.split("*"):
             assert part in rest
             rest = rest.partition(part)[2]
-    assert not folder.warehouse.exists() or folder.tables() == set()
+    assert (folder.tables(), folder.rows("total")) == ({"main.total"}, [(35,)])
+
+
+@pytest.mark.parametrize("files", [{"steps/middle.sql": "select nope from more"}, {"data/more/a.csv": b"\xff\xfe"}])
+def test_only_the_outputs_that_a_mistake_reaches_are_called_failed(folder, files):
+    folder.steps(total=TOTAL, middle="from more", last="from middle").write("data/more/a.csv", "n\n1\n")
+    for name, contents in files.items():
+        folder.write(name, contents)
+    outputs = folder.json("run", status=2)["outputs"]
+    assert {output["name"]: output["how"] for output in outputs} == {"total": "skipped", "last": "failed"}
 
 
 def test_an_unknown_column_is_shown_in_its_line_and_changes_no_output(folder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -109,10 +110,12 @@ class Config:
         found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message)
         if not found:
             return ProjectError(f"invalid TOML: {message}", Place(FILE_NAME))
-        line = int(found[2])
-        return ProjectError(
-            f"invalid TOML: {found[1]}", Place(FILE_NAME, line, int(found[3]), self._text.split("\n")[line - 1])
-        )
+        line, column = int(found[2]), int(found[3])
+        excerpt = self._text.split("\n")[line - 1]
+        # A no-break space or a curly quote, pasted from a page, looks like the real thing.
+        odd = "" if (character := excerpt[column - 1 : column]).isascii() else unicodedata.name(character, "")
+        hint = f"the character there is a {odd.lower()}" * bool(odd)
+        return ProjectError(f"invalid TOML: {found[1]}", Place(FILE_NAME, line, column, excerpt), hint)
 
     def _convert(self, table: object, kind: type[msgspec.Struct], *keys: str) -> Any:
         where = f" in [{'.'.join(keys)}]" if keys else ""

@@ -126,6 +126,8 @@ class Definition:
     """Sources, steps and macros are keyed by their lower-case names, as SQL finds them."""
 
     def __init__(self, root: Path, overrides: Mapping[str, object] | None = None) -> None:
+        if root.is_file():
+            raise ProjectError("this is a file, not a project's folder", Place(str(root)), "name the folder")
         if not root.is_dir():
             raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
         self.root = Path(os.path.abspath(root))
@@ -141,6 +143,8 @@ class Definition:
             hint = "steps go in steps/*.sql and sources in data/; forerun init makes a small project"
             if (self.root / "dbt_project.yml").exists():
                 hint = "this version of forerun does not run dbt projects"
+            elif above := next((f for f in self.root.parents if self.root.is_relative_to(f / "steps")), None):
+                hint = f"did you mean the folder {os.path.relpath(above)}?"
             raise ProjectError("this folder holds no project", Place(str(root)), hint)
         self._parsed.save()
         for name in self.settings.steps:
@@ -184,7 +188,7 @@ class Definition:
         """The keys of the sources and steps that `step` reads, in any workflow."""
         for mention in step.references.tables:
             if not self.has(mention.name):
-                raise self._unknown_table(mention.name, step.place(mention))
+                raise self._unknown_table(mention.name, step, step.place(mention))
         names = [mention.name for references in step.all_references for mention in references.tables]
         names += [name for references in step.all_references for name in references.files]
         if step.functions & known.READS_TABLE_BY_NAME:
@@ -197,11 +201,12 @@ class Definition:
                 names += [name for text in given if (name := text.lower().removeprefix("main.")) != step.name.lower()]
         return tuple(sorted({name.lower() for name in names if self.has(name)}))
 
-    def _unknown_table(self, name: str, place: Place) -> ProjectError:
+    def _unknown_table(self, name: str, reader: Step, place: Place) -> ProjectError:
         if name.lower().startswith("previous."):
             return ProjectError("this version of forerun cannot read a step's previous rows", place)
-        names = sorted(map(self.name_of, (*self.sources, *self.steps)))
-        listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}"
+        names = sorted(self.name_of(key) for key in (*self.sources, *self.steps) if key != reader.name.lower())
+        listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}\n" * bool(names)
+        listed += "a source is a file or folder in data/, and a step is a file in steps/"
         return ProjectError(f'no source or step named "{name}"', place, did_you_mean(name, names) or listed)
 
     @cached_property

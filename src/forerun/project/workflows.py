@@ -102,7 +102,8 @@ def _check_exports(project: Definition, workflows: Sequence[Workflow]) -> None:
             if (path := workflow.export_path(project.root, step)) is None:
                 continue
             if export_format(path) is None:
-                message, hint = f'cannot tell the format of "{path.name}"', f"end it in {', '.join(EXPORT_FORMATS)}"
+                message = f'cannot tell the format of "{step.settings.to}"'
+                hint = f"end it in {', '.join(EXPORT_FORMATS)}"
             elif path in taken:
                 message = f'{taken[path]} and {workflow.name}.{step.name} both go to "{step.settings.to}"'
                 hint = "give each its own file; {workflow} in the path stands for the workflow's name"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,13 +11,15 @@ import duckdb
 from msgspec import structs
 
 from forerun.errors import ProjectError
-from forerun.project.workflows import Workflow
+from forerun.project.definition import Definition, Step
+from forerun.project.workflows import Workflow, check_overrides
 from forerun.run.computing import Computer
 from forerun.run.context import Context
 from forerun.run.execution import scratch_table
 from forerun.run.lifting import Lifter
 from forerun.run.planning import Target
 from forerun.run.reports import Rows
+from forerun.sql import quoting
 from forerun.store.warehouse import CATALOG
 
 _PATH = "--sql"
@@ -66,10 +69,35 @@ def _stored(context: Context, workflow: Workflow, reads: tuple[str, ...]) -> Ite
             yield key
 
 
+def _shows_one_table(step: Step) -> bool:
+    """Whether the query is `FROM name` and no more. That shows a step in its own order, stored or not."""
+    if len(step.references.tables) != 1:
+        return False
+    start, width = step.references.tables[0].offset, step.references.tables[0].width
+    rest = f"{step.sql[:start]} {step.sql[start + width :]}"
+    return rest.lower().split() in (["from"], ["table"], ["select", "*", "from"])
+
+
+def _step_of(project: Definition, sql: str) -> Step:
+    """DuckDB's own SHOW TABLES would list forerun's scratch tables, and no step."""
+    if re.fullmatch(r"(?i)\s*show\s+(all\s+)?tables[\s;]*", sql):
+        kinds = {"source": project.sources, "step": project.steps}
+        rows = (f"({quoting.string(project.name_of(key))}, '{kind}')" for kind, keys in kinds.items() for key in keys)
+        sql = f"FROM (VALUES {', '.join(rows)}) t(name, kind) ORDER BY kind, name"
+    try:
+        return project.make_step(_PATH, _PATH, sql)
+    except ProjectError as error:
+        if not error.message.startswith("the step "):
+            raise
+        raise ProjectError(error.message.replace("step", "query", 1), error.place, "a query is one SELECT") from None
+
+
 def query(context: Context, sql: str) -> duckdb.DuckDBPyRelation:
     """Stale outputs and other steps are computed from the sources. Any other name is looked up in the warehouse."""
     project = context.project
-    step = project.make_step(_PATH, _PATH, sql)
+    step = _step_of(project, sql)
+    own = {mention.name.lower() for mention in step.references.params}
+    check_overrides(project, {name: value for name, value in context.options.params.items() if name.lower() not in own})
     context.read_files_from_root(step)
     tables = step.references.tables
     known = tuple(mention for mention in tables if mention.name.lower() in project.readers)
@@ -90,6 +118,8 @@ def query(context: Context, sql: str) -> duckdb.DuckDBPyRelation:
 
     def targets(lifter: Lifter) -> list[Target]:
         lifter.lift(reads)
+        if reads and not in_warehouse and _shows_one_table(step):
+            return [Target(lifter, _PATH, lifter.queries[reads[0]])]
         if not in_warehouse and not step.references.data_shaped:
             return [Target(lifter, _PATH, lifter.query_of(step, reads, _PATH))]
         text = lifter.text_of(step, reads)

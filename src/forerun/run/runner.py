@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from forerun.errors import ForerunError
+from forerun.project.definition import Definition
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run import exports
 from forerun.run.context import Context, opened
@@ -77,6 +78,15 @@ def _stale(context: Context, errors: dict[str, ForerunError]) -> Iterator[tuple[
         yield workflow.name, {key: why for key in workflow.outputs if (why := reasons.get(key, forced))}
 
 
+def _reached_by(error: ForerunError | None, project: Definition) -> set[str]:
+    """The step or source whose file `error` points into, and all that reads it."""
+    if error is None or error.place is None:
+        return set()
+    paths = {key: step.path for key, step in project.steps.items()}
+    paths |= {key: source.path for key, source in project.sources.items()}
+    return project.downstream(key for key, path in paths.items() if Path(error.place.path).is_relative_to(path))
+
+
 def _results(
     context: Context,
     workflow: Workflow,
@@ -85,7 +95,8 @@ def _results(
     failed: set[tuple[str, str]],
 ) -> Iterator[OutputResult]:
     published = context.published(workflow)
-    blames_one = any(name == workflow.name for name, _ in failed)
+    blamed = {key for name, key in failed if name == workflow.name} or _reached_by(error, context.project)
+    blames_one = any(key in blamed for key in (workflow.outputs if stale is None else stale))
     for key in workflow.outputs:
         rows = published[key].rows if key in published else None
         result = OutputResult(
@@ -95,7 +106,7 @@ def _results(
             result.how, result.reason = "unchanged", "its steps, params and sources are as they were"
         elif error is None:
             result.reason = (stale or {})[key]
-        elif (workflow.name, key) in failed or not blames_one:
+        elif key in blamed or not blames_one:
             result.how, result.reason = "failed", error.message
         else:
             result.how, result.reason = "skipped", "another output of its workflow failed"
