@@ -64,7 +64,8 @@ class Pipeline:
             (root / "steps" / f"{name}.sql").write_text(sql)
         (root / "forerun.toml").write_text(
             "".join(
-                f"[workflows.{name}]\noutputs = {self.outputs}\nparams = {{ {', '.join(map(' = '.join, params.items()))} }}\n"
+                f"[workflows.{name}]\noutputs = {self.outputs}\n"
+                f"params = {{ {', '.join(map(' = '.join, params.items()))} }}\n"
                 for name, params in self.workflows.items()
             )
         )
