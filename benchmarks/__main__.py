@@ -10,9 +10,17 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import nothing, peaks, peaks8, regenerated, tpcds
+from benchmarks import experiments, generated, nothing, peaks, peaks8, regenerated, tpcds
 
-BENCHMARKS = {"peaks": peaks, "peaks8": peaks8, "nothing": nothing, "tpcds": tpcds, "regenerated": regenerated}
+BENCHMARKS = {
+    "peaks": peaks,
+    "peaks8": peaks8,
+    "nothing": nothing,
+    "tpcds": tpcds,
+    "regenerated": regenerated,
+    "generated": generated,
+    "experiments": experiments,
+}
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 
 

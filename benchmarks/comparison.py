@@ -13,6 +13,7 @@ from forerun.sql import quoting
 
 _TOLERANCE = {"DOUBLE": 1e-9, "FLOAT": 1e-5}
 _MOST_TIES = 10_000
+_BOOKKEEPING = "_forerun"
 
 
 def _close(a: Any, b: Any, type: str) -> bool:
@@ -46,7 +47,7 @@ def differences(ours: Path, theirs: Path) -> dict[str, str]:
         for name, path in (("ours", ours), ("theirs", theirs)):
             connection.execute(f"ATTACH {quoting.string(str(path))} AS {name} (READ_ONLY)")
             listing = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = ? ORDER BY ALL"
-            tables[name] = connection.execute(listing, [name]).fetchall()
+            tables[name] = [t for t in connection.execute(listing, [name]).fetchall() if t[0] != _BOOKKEEPING]
         if not tables["theirs"]:
             raise SystemExit(f"{theirs} has no table to compare with")
         found = {}

@@ -14,6 +14,7 @@ from pathlib import Path
 import duckdb
 
 from benchmarks.pipeline import Pipeline
+from benchmarks.workflows import Tables
 from examples.peaks.generate import generate
 
 _DEFAULT = Path(__file__).with_name("data")
@@ -55,24 +56,31 @@ def peak_detection(data: Path, calls: int) -> Pipeline:
     )
 
 
+def tpc_tables(suite: str, data: Path, scale: float) -> dict[str, Path]:
+    """The tables of TPC-H ("h") or TPC-DS ("ds")."""
+
+    def make(into: Path) -> None:
+        command = [str(Path(sys.executable).with_name("tpcgen-cli")), f"tpc{suite}", "parquet", "-s", f"{scale:g}"]
+        subprocess.run([*command, "--output-dir", str(into)], check=True, stdout=subprocess.DEVNULL)
+
+    folder = _folder(data, f"{suite}{scale:g}", "lineitem.parquet" if suite == "h" else "store_sales.parquet", make)
+    return {path.stem: path for path in sorted(folder.glob("*.parquet"))}
+
+
 def tpc(suite: str, data: Path, scale: float) -> Pipeline:
     """The queries of TPC-H ("h") or TPC-DS ("ds") as steps, named like ds01."""
     queries = sorted(Path(os.environ.get("FORERUN_TPC", os.devnull), suite).glob("*.sql"))
     if not queries:
         sys.exit("set FORERUN_TPC to a folder that has the TPC queries as h/*.sql and ds/*.sql")
-
-    def make(into: Path) -> None:
-        command: list[str | Path] = [
-            Path(sys.executable).with_name("tpcgen-cli"),
-            f"tpc{suite}",
-            "parquet",
-            "-s",
-            f"{scale:g}",
-        ]
-        subprocess.run([*command, "--output-dir", into], check=True, stdout=subprocess.DEVNULL)
-
-    folder = _folder(data, f"{suite}{scale:g}", "lineitem.parquet" if suite == "h" else "store_sales.parquet", make)
     return Pipeline(
-        {path.stem: path for path in sorted(folder.glob("*.parquet"))},
+        tpc_tables(suite, data, scale),
         {f"{suite}{path.stem.lstrip('q')}": path.read_text().rstrip().removesuffix(";") for path in queries},
     )
+
+
+def web_sales(data: Path, scale: float) -> Tables:
+    """What generated workflows read."""
+    tables = tpc_tables("ds", data, scale)
+    with duckdb.connect() as connection:
+        rows = len(connection.read_parquet(str(tables["web_sales"])))
+    return Tables(tables["web_sales"], tables["customer"], rows)

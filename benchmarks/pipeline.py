@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -32,6 +32,8 @@ class Pipeline:
     steps: Mapping[str, str]
     """A step reads another if that one's name is a word of its text."""
     workflows: Mapping[str, Params] = field(default_factory=lambda: {"main": {}})
+    chosen: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The outputs of each workflow that does not have them all."""
 
     def reads(self, step: str) -> list[str]:
         words = dict.fromkeys(re.findall(r"\w+", re.sub(r"--.*", "", self.steps[step])))
@@ -41,6 +43,9 @@ class Pipeline:
     def outputs(self) -> list[str]:
         read = {name for step in self.steps for name in self.reads(step)}
         return [step for step in self.steps if step not in read]
+
+    def outputs_of(self, workflow: str) -> list[str]:
+        return list(self.chosen.get(workflow) or self.outputs)
 
     def upstream(self, *steps: str) -> list[str]:
         """The steps that `steps` need, each after those that it reads."""
@@ -61,7 +66,7 @@ class Pipeline:
             (folder / "steps" / f"{name}.sql").write_text(sql, encoding="utf-8")
         lines = [f"[sources.{name}]\npath = {_toml(str(path))}" for name, path in self.sources.items()]
         for name, params in self.workflows.items():
-            lines += [f"[workflows.{name}]\noutputs = {_toml(self.outputs)}\n[workflows.{name}.params]"]
+            lines += [f"[workflows.{name}]\noutputs = {_toml(self.outputs_of(name))}\n[workflows.{name}.params]"]
             lines += [f"{param} = {_toml(value)}" for param, value in params.items()]
         (folder / "forerun.toml").write_text("\n".join(lines), encoding="utf-8")
         return folder
@@ -74,8 +79,9 @@ class Pipeline:
 
     def as_views(self) -> list[str]:
         """Statements that make each step a view, and each output a table."""
-        statements, outputs = self._opening(), self.outputs
+        statements = self._opening()
         for workflow, params in self.workflows.items():
+            outputs = self.outputs_of(workflow)
             statements += [
                 f"CREATE OR REPLACE TEMP VIEW {s} AS {self.text(s, params)}" for s in self.upstream(*outputs)
             ]
@@ -86,7 +92,7 @@ class Pipeline:
         """Statements that make each output from one query, with the steps that it needs as CTEs."""
         statements = self._opening()
         for workflow, params in self.workflows.items():
-            for output in self.outputs:
+            for output in self.outputs_of(workflow):
                 ctes = ",\n".join(f"{step} AS ({self.text(step, params)}\n)" for step in self.upstream(output))
                 query = f"WITH {ctes}\nFROM ({self.text(output, params)}\n)" if ctes else self.text(output, params)
                 statements.append(f"CREATE TABLE {workflow}.{output} AS {query}")

@@ -1,10 +1,12 @@
 """The benchmarks run and find equal results. Their times mean nothing at these sizes."""
 
 import os
+import re
 
 import pytest
 
 from benchmarks.__main__ import main
+from benchmarks.workflows import SHAPES
 
 
 @pytest.mark.parametrize("name", ["peaks", "peaks8"])
@@ -16,6 +18,25 @@ def test_peak_detection_equals_its_baselines(name, tmp_path, capsys):
 def test_both_idle_projects_are_timed(capsys):
     main(["nothing", "--steps", "12", "--runs", "1"])
     assert capsys.readouterr().out.count("at most 3x the import") == 2
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return ["--scale", "0.01", "--runs", "1", "--data", str(tmp_path_factory.mktemp("data"))]
+
+
+def test_a_generated_workflow_equals_its_baselines(tiny, capsys):
+    main(["generated", "--seeds", "3:4", "--vertices", "12", "12", *tiny])
+    printed = capsys.readouterr().out
+    assert "| 3 | butterfly | 12 |" in printed
+    assert "| the same outputs | equal | yes |" in printed
+
+
+def test_an_experiment_gives_both_searches_for_every_shape(tiny, capsys):
+    main(["experiments", "--only", "3.1", "--sizes", "10", *tiny])
+    printed = capsys.readouterr().out
+    assert all(re.search(rf"\| {shape} \|.*% / -?\d+% \|", printed) for shape in SHAPES)
+    assert "| the same outputs | equal | yes |" in printed
 
 
 @pytest.mark.skipif(not (os.getenv("FORERUN_TPC") or os.getenv("CI")), reason="FORERUN_TPC names no TPC queries")
