@@ -103,6 +103,7 @@ def test_query_shows_any_source_or_step_as_it_now_stands(folder):
     assert rows("pivot (from kept where id > $n) on id using sum(twice)", "--param", "n=1") == [[4]]
     assert rows("select count(*) from 'data/orders.csv'") == [[2]]
     assert rows("select column_name from (describe kept)") == [["id"], ["twice"]]
+    assert folder.json("query", "--sql", "from total t(renamed)")["columns"] == ["renamed"]
     assert rows("show tables;") == [["orders", "source"], ["kept", "step"], ["total", "step"]]
     assert folder.rows("total") == [(70,)]
 

@@ -27,6 +27,8 @@ _NATIVE = {"boolean", "float", "double", "decimal", "varchar"} | {
     f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")
 }
 _NESTED = {"list", "array", "struct"}
+_WHOLE_TABLE = re.compile(r'(?i)\s*(select\s+\*\s+from|from|table)\s+(main\.)?(\w+|("[^"]*")+)')
+"""Such a query shows a step in its own order, whether or not that is stored."""
 
 
 def rows_of(relation: duckdb.DuckDBPyRelation, nested: bool = False) -> Rows:
@@ -69,19 +71,10 @@ def _stored(context: Context, workflow: Workflow, reads: tuple[str, ...]) -> Ite
             yield key
 
 
-def _shows_one_table(step: Step) -> bool:
-    """Whether the query is `FROM name` and no more. That shows a step in its own order, stored or not."""
-    if len(step.references.tables) != 1:
-        return False
-    start, width = step.references.tables[0].offset, step.references.tables[0].width
-    rest = f"{step.sql[:start]} {step.sql[start + width :]}"
-    return rest.lower().split() in (["from"], ["table"], ["select", "*", "from"])
-
-
 def _step_of(project: Definition, sql: str) -> Step:
     """DuckDB's own SHOW TABLES would list forerun's scratch tables, and no step."""
     if re.fullmatch(r"(?i)\s*show\s+(all\s+)?tables[\s;]*", sql):
-        kinds = {"source": project.sources, "step": project.steps}
+        kinds = {"source": list(project.sources), "step": list(project.steps)}
         rows = (f"({quoting.string(project.name_of(key))}, '{kind}')" for kind, keys in kinds.items() for key in keys)
         sql = f"FROM (VALUES {', '.join(rows)}) t(name, kind) ORDER BY kind, name"
     try:
@@ -118,7 +111,7 @@ def query(context: Context, sql: str) -> duckdb.DuckDBPyRelation:
 
     def targets(lifter: Lifter) -> list[Target]:
         lifter.lift(reads)
-        if reads and not in_warehouse and _shows_one_table(step):
+        if reads and not in_warehouse and _WHOLE_TABLE.fullmatch(step.sql):
             return [Target(lifter, _PATH, lifter.queries[reads[0]])]
         if not in_warehouse and not step.references.data_shaped:
             return [Target(lifter, _PATH, lifter.query_of(step, reads, _PATH))]
