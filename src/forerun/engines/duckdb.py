@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -96,6 +97,9 @@ class DuckDB:
 
     def close(self, error: BaseException | None = None) -> None:
         """`error` is what ended the work. One of DuckDB's own leaves as a message."""
+        while self._busy:  # Ctrl-C can land as a thread starts, before anything else knows of its work
+            self.interrupt()
+            time.sleep(0.01)
         self.connection.close()
         shutil.rmtree(self._spill, ignore_errors=True)
         if isinstance(error, duckdb.Error):
