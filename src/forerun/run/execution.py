@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import count
+from threading import Thread
 from typing import NamedTuple
 
 import duckdb
@@ -113,8 +114,11 @@ class Execution:
                     if self._surprises:
                         self._plan_again()
             except BaseException:
-                while wait(self._running, timeout=0.02).not_done:  # one may be between two statements
+                # Not `_running`: Ctrl-C can land between submitting a job and noting it there.
+                (closing := Thread(target=pool.shutdown, kwargs={"cancel_futures": True})).start()
+                while closing.is_alive():  # a job may be between two statements
                     self._engine.interrupt()
+                    closing.join(0.02)
                 raise
         return self._outcome
 
