@@ -167,7 +167,7 @@ def run(arguments: argparse.Namespace, work: Path) -> bool:
         draw({EXPERIMENTS[n][1]: trials for n, trials in results.items() if n.startswith("3.")}, arguments.plot)
 
     ratios = {name: trial.excess for name, trial in named.items() if trial.excess is not None}
-    costly = "; ".join(f"{name}: {ratio:.2f}x" for name, ratio in ratios.items() if ratio > _MOST_EXCESS)
+    costly = "; ".join(f"{name}: {ratio:.3f}x" for name, ratio in ratios.items() if ratio > _MOST_EXCESS)
     worst = f"{max(ratios.values()):.3f}x at worst, of {len(ratios)}" if ratios else "it never finished"
     wrong = "; ".join(f"{name} differs" for name, trial in named.items() if trial.differs)
     words = f"where the exhaustive search finishes, the heuristic plan costs at most {_MOST_EXCESS}x its best"

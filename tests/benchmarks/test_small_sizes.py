@@ -40,8 +40,8 @@ def test_an_experiment_gives_both_searches_for_every_shape(tiny, capsys):
 
 
 @pytest.mark.skipif(not (os.getenv("FORERUN_TPC") or os.getenv("CI")), reason="FORERUN_TPC names no TPC queries")
-def test_regenerated_queries_equal_their_originals(tmp_path, capsys):
-    main(["regenerated", "--scale", "0.01", "--runs", "1", "--only", "h15", "ds01", "--data", str(tmp_path)])
+def test_regenerated_queries_equal_their_originals(tiny, capsys):
+    main(["regenerated", "--only", "h15", "ds01", *tiny])
     printed = capsys.readouterr().out
     assert "| 2 of 2 | yes |" in printed
     assert "| the same results | equal | yes |" in printed
