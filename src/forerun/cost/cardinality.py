@@ -306,7 +306,8 @@ class Cardinalities:
             waiting.remove(chosen)
             steps.append((max(rows, inputs[chosen].rows), min(rows, inputs[chosen].rows)))
             rows = min(1e30, max(1.0, rows * inputs[chosen].rows * reach.get(chosen, 1)))
-            reach.update({i: min(share, reach.get(i, 1)) for i, share in shares[chosen].items()})
+            for i, share in shares[chosen].items():  # a second link tends to repeat the first, unless it is a constant
+                reach[i] = share * reach.get(i, 1) if inputs[chosen].rows <= 1 else min(share, reach.get(i, 1))
         return self._filter(Size(rows, tuple(traces), tuple(populations.values())), others)._replace(
             joined=((steps[0][0] * unskipped, steps[0][1]), *steps[1:]), unskipped=unskipped
         )

@@ -11,7 +11,7 @@ from math import log2
 from forerun.cost.cardinality import Cardinalities, Recorded, Size
 from forerun.cost.statistics import Statistics
 from forerun.plan import functions, types
-from forerun.plan.expressions import Call, Expr, parts_of
+from forerun.plan.expressions import TRUE, Call, Expr, parts_of
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -33,9 +33,9 @@ Work = dict[str, float]
 
 # Seconds of one core for one unit. A word is 8 bytes of one row.
 DEFAULT_PRICES: Mapping[str, float] = {
-    "decode": 3.5e-9,  # a word read from a file
-    "read": 1.5e-9,  # a word read from memory
-    "write": 18e-9,  # a word kept in memory
+    "decode": 5e-9,  # a word read from a file
+    "read": 1e-9,  # a word read from memory
+    "write": 13e-9,  # a word kept in memory
     "compute": 1e-9,  # a cheap function on a row
     "build": 20e-9,  # a word put into a join's hash table
     "probe": 4e-9,  # a row looked up in one that fits the cache
@@ -49,6 +49,7 @@ DEFAULT_PRICES: Mapping[str, float] = {
 
 _CACHED_ROWS = 8_000
 _BYTES_PER_HELD_WORD = 24
+_FILTERED_WORK = 2.5
 _TEXT_WORK = 15
 _TIME_ZONE_WORK = 60
 _HEAVY_WORK = {
@@ -116,13 +117,15 @@ class CostModel:
         self.prices = prices
         self.noise = noise
         self.cardinalities = Cardinalities(statistics, recorded or {})
+        self.copies: dict[str, frozenset[tuple[str, str]]] = {}
+        """The columns of each relation that are taken to be in memory."""
         self._costs: dict[str, float] = {}
 
     def rows(self, node: Node) -> float:
         return self.cardinalities.size(node).rows
 
     def cost(self, node: Node) -> float:
-        """Seconds to compute `node`, given that the shared nodes below it are there. One that ran costs what it took."""
+        """Seconds to compute `node` once the shared nodes below it are there. One that ran costs what it took."""
 
         def derive(node: Node, below: list[float]) -> float:
             if found := self.cardinalities.recorded(node):
@@ -134,6 +137,20 @@ class CostModel:
     def storing(self, node: Node) -> float:
         """Seconds to keep `node` for several readers, beyond computing it."""
         return self._price(node, self._storing_work(node))
+
+    def copying(self, copy: Scan) -> float:
+        return self._price(copy, self._copying_work(copy))
+
+    def estimate_copy(self, copy: Scan) -> Estimate:
+        return Estimate("", self.rows(copy), self.copying(copy), 0, self.rows(copy), self._copying_work(copy))
+
+    def _copying_work(self, copy: Scan) -> Work:
+        return {"decode": self.rows(copy) * words(copy.types), **self._storing_work(copy)}
+
+    def _reading(self, scan: Node) -> str:
+        """The kind of work that a word of `scan` is."""
+        in_files = isinstance(scan, Scan) and not self.copies.get(scan.relation, frozenset()).issuperset(scan.schema)
+        return "decode" if in_files else "read"
 
     def estimate(self, node: Node) -> Estimate:
         """For a fragment that stores `node`."""
@@ -167,20 +184,21 @@ class CostModel:
             largest = max(node.inputs, key=self.rows)
             scan = largest.input if isinstance(largest, Filter) else largest
             read = self.cardinalities.size(largest).unskipped
-            work["decode"] = -(1 - size.unskipped) * read * self.rows(scan) * words(scan.types)
+            work[self._reading(scan)] = -(1 - size.unskipped) * read * self.rows(scan) * words(scan.types)
             work["compute"] *= size.unskipped if isinstance(node, Filter) else 1
         match node:
             case Scan():
-                work["decode"] = size.rows * words(node.types)
+                work[self._reading(node)] = size.rows * words(node.types)
             case Shared():
                 work["read"] = size.rows * words(node.types)
             case Join() | SidedJoin():
-                work |= self._join_work(node, size, inputs)
+                work |= {k: work.get(k, 0) + amount for k, amount in self._join_work(node, size, inputs).items()}
             case Aggregate(_, keys, measures):
                 width = words(key.type for key in keys) + len(measures)
                 work["group"] = seen * (1 + width) * _misses(size.rows)
                 work["create"] = size.rows * width
                 for measure in measures:
+                    work["group"] += seen * _FILTERED_WORK * (measure.where != TRUE)
                     if measure.distinct:
                         pairs = self.cardinalities.groups(inputs[0], [*keys, *measure.args])
                         work["group"] += seen * (1 + width) * _misses(pairs)

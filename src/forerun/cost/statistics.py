@@ -19,6 +19,10 @@ from forerun.sql.render import render
 SAMPLE_ROWS = 16_384
 _READ_WHOLE_ROWS = 300_000
 _FEW_RUNS = 48
+_FEW_ROWS = 10_000
+_NEARLY_ALL = 0.7
+"""DuckDB's approximate count of distinct values can be off by a quarter."""
+_ASKED_OFTEN = 6
 
 
 def drawn(values: float, draws: float) -> float:
@@ -53,7 +57,10 @@ class _Sample:
     names: list[str] = field(default_factory=list)
     loaded: set[int] = field(default_factory=set)
     """The columns that its table has so far."""
+    wanted: set[int] = field(default_factory=set)
+    """The columns that were asked about while sampling was off. They are read together."""
     rows: int = 0
+    asked: int = 0
 
 
 class Statistics:
@@ -95,7 +102,9 @@ class Statistics:
         return self.relations[relation].rows <= _READ_WHOLE_ROWS
 
     def distinct(self, population: Population, values: tuple[Expr, ...]) -> float | None:
-        if self.sampling and (population, values) not in self._distinct:
+        if not self.sampling:
+            self._samples[population.relation].wanted |= columns_in(values)
+        elif (population, values) not in self._distinct:
             self._distinct[population, values] = self._count_distinct(population, values)
         return self._distinct.get((population, values))
 
@@ -113,18 +122,22 @@ class Statistics:
                 return drawn(overall, rows)
         keys = ", ".join(f"v{index}" for index in range(len(values)))
         if self.is_whole(population.relation):
-            answer = self._ask(population, f"SELECT count(*) FROM (SELECT DISTINCT {keys} FROM {{rows}})", values)
-            return max(1, answer[0][0]) if answer else None
-        groups = f"SELECT count(*) AS n, max(position) - min(position) + 1 AS span FROM {{rows}} GROUP BY {keys}"
-        query = f"SELECT count(*), sum(n), sum(n) FILTER (span <= n + 2) FROM ({groups})"
+            count = f"count(DISTINCT hash({keys}))" if rows < _FEW_ROWS else f"approx_count_distinct(hash({keys}))"
+            answer = self._ask(population, f"SELECT {count} FROM {{rows}}", values)
+            found = max(1, answer[0][0]) if answer else None
+            return rows if found and rows >= _FEW_ROWS and found > _NEARLY_ALL * rows else found
+        groups = f"SELECT v0, max(position) - min(position) <= count(*) + 1 AS once FROM {{rows}} GROUP BY {keys}"
+        is_whole_number = len(values) == 1 and values[0].type in types.INTEGERS
+        spread = "max(v0)::DOUBLE - min(v0)::DOUBLE + 2" if is_whole_number else "NULL"
+        query = f"SELECT count(*), count_if(once), (SELECT count(*) FROM {{rows}}), {spread} FROM ({groups})"
         if not (answer := self._ask(population, query, values)) or not answer[0][0]:
             return None
-        seen, sampled, met_once = (float(number or 0) for number in answer[0])
-        scaled = seen * rows / sampled
-        if met_once > 0.9 * sampled and seen <= _FEW_RUNS:  # the files are sorted, so most values lie between the runs
-            return min(scaled, max(seen, self._steps(population, values) or seen))
-        # Good and Turing: the share of rows whose value was met in one place only is the share of values not met.
-        return min(scaled, seen / max(1e-9, 1 - met_once / sampled))
+        seen, met_once, sampled, between = (float(number or 0) for number in answer[0])
+        most = min(seen * rows / sampled, between or rows)
+        if met_once > 0.8 * seen and seen <= _FEW_RUNS:  # the files are sorted, so most values lie between the runs
+            return min(most, max(seen, self._steps(population, values) or seen))
+        # Chao's estimate: the more values were met in one place only, the more were not met at all.
+        return min(most, seen + met_once**2 / (2 * (seen - met_once) + 1e-9))
 
     def is_sorted(self, relation: str, value: Expr) -> bool:
         """Whether a large relation's rows rise or fall with `value`, so that a range of it skips the other files."""
@@ -148,7 +161,9 @@ class Statistics:
     def _ask(self, population: Population, query: str, values: Iterable[Expr] = ()) -> list[tuple[Any, ...]]:
         """Runs `query`, in which `{rows}` is the sample's rows of the population with `values` as v0, v1 and so on."""
         key = (population, query, values := tuple(values))
-        if self.sampling and key not in self._answers:
+        if not self.sampling:
+            self._samples[population.relation].wanted |= columns_in([*values, *population.conditions])
+        elif key not in self._answers:
             try:
                 names = self._samples[population.relation].names
                 table = self._table(population.relation, columns_in([*values, *population.conditions]))
@@ -163,12 +178,15 @@ class Statistics:
         return self._answers.get(key, [])
 
     def _table(self, relation: str, columns: frozenset[int]) -> str:
-        """A table with `columns` of the sample. A column is read when it is first asked about."""
-        if self.is_whole(relation):
-            return relation
+        """A table with `columns` of the sample. A small relation is its own sample, until it is asked about often."""
         sample, table = self._samples[relation], f"temp.sample_{digest(relation)}"
-        if missing := sorted(columns - sample.loaded):
-            rows = f"SELECT {', '.join(sample.names[i] for i in missing)} FROM ({self.relations[relation].sample(SAMPLE_ROWS)})"
+        whole, sample.asked = self.is_whole(relation), sample.asked + 1
+        if whole and (sample.asked < _ASKED_OFTEN or (sample.loaded and not columns <= sample.loaded)):
+            return relation
+        if not columns <= sample.loaded:
+            missing = sorted((columns | sample.wanted) - sample.loaded)
+            source = relation if whole else f"({self.relations[relation].sample(SAMPLE_ROWS)})"
+            rows = f"SELECT {', '.join(sample.names[i] for i in missing)} FROM {source}"
             if sample.loaded:
                 rows = f"FROM {table} POSITIONAL JOIN ({rows})"
             sample.rows = self._connection.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {rows}").fetchall()[0][0]

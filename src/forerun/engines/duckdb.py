@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import duckdb
@@ -20,7 +21,20 @@ from forerun.sql.diagnostics import Complaint
 _ON_EACH_CONNECTION = (
     "SET enable_progress_bar = false; SET errors_as_json = true; SET python_enable_replacements = false"
 )
+_SETTINGS = {
+    "parquet_metadata_cache": True,
+    # A checkpoint rewrites the tables in memory too. The warehouse gets one when it is closed.
+    "checkpoint_threshold": "1TB",
+    # Over tables, whose statistics it misreads, it can be 30 times slower. `aggregate_before_join` does its job.
+    "disabled_optimizers": "partial_aggregate_pushdown",
+}
+_scratch_numbers = count()
 _NO_ROOM = re.compile("(?i)No space left|File too large|quota exceeded|not enough space|max_temp_directory_size")
+
+
+def scratch_table() -> str:
+    """A new name for a table that lives in memory, and spills from there, until the engine closes."""
+    return f'memory.main."kept {next(_scratch_numbers)}"'
 
 
 def disk_full(error: duckdb.Error) -> RunError | None:
@@ -59,7 +73,7 @@ class DuckDB:
             _sweep(spill)
         settings = {"temp_directory": str(self._spill), "memory_limit": memory_limit, "threads": threads}
         try:
-            for name, value in {**settings, "parquet_metadata_cache": True}.items():
+            for name, value in {**settings, **_SETTINGS}.items():
                 if value is not None:
                     self.connection.execute(f"SET GLOBAL {name} = {quoting.string(str(value))}")
             self.connection.execute(self._timezone)
@@ -79,9 +93,9 @@ class DuckDB:
         return cursor
 
     @contextmanager
-    def working(self) -> Iterator[duckdb.DuckDBPyConnection]:
+    def working(self, cursor: duckdb.DuckDBPyConnection | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
         """A connection that `interrupt` reaches."""
-        cursor = self.cursor()
+        cursor = cursor or self.cursor()
         self._busy.add(cursor)
         try:
             yield cursor

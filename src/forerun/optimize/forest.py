@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from forerun.optimize.rule import Rewrite, Trail
-from forerun.plan.nodes import Node, Opaque, Project, Scan, Shared, Values
+from forerun.plan.nodes import Join, Node, Opaque, Project, Scan, Shared, Values
 from forerun.plan.traverse import count_readers, fold, rebuilt, stamp, until_shared, walk
 
 DEEPEST_TREE = 40
 """Deeper trees are cut, which bounds both the nesting of generated SQL and the work of moving one filter."""
+
+_WIDEST_FROM = 500
 
 TreeName = int | Shared
 """A root's position, or the shared node that a tree computes."""
@@ -38,22 +40,33 @@ def share(node: Node) -> Shared:
     return node if isinstance(node, Shared) else Shared(node, step=node.step)
 
 
+def _is_stored(node: Node) -> bool:
+    return isinstance(node, Scan | Values) or (
+        isinstance(node, Project) and node.only_picks and isinstance(node.input, Scan | Shared)
+    )
+
+
+def _only_lists_tables(node: Node) -> bool:
+    """Whether `node` is a FROM clause whose conditions are still to come."""
+    return _is_stored(node) or (
+        isinstance(node, Join)
+        and not node.conditions
+        and node.width < _WIDEST_FROM
+        and node.depth < DEEPEST_TREE
+        and all(part.width and _only_lists_tables(part) for part in node.parts)
+    )
+
+
 def with_sharing(roots: Sequence[Node]) -> list[Node]:
     """`roots` with a shared node over everything that is read twice, and around every opaque node."""
     readers = count_readers(roots)
 
-    def is_stored(node: Node) -> bool:
-        return isinstance(node, Scan | Values) or (
-            isinstance(node, Project) and node.only_picks and isinstance(node.input, Scan | Shared)
-        )
-
     def wrap(node: Node, inputs: list[Node]) -> Node:
         if isinstance(node, Opaque):
-            return share(rebuilt(node, [child if is_stored(child) else share(child) for child in inputs]))
+            return share(rebuilt(node, [child if _is_stored(child) else share(child) for child in inputs]))
         result = rebuilt(node, inputs)
-        return (
-            share(result) if (readers[node] > 1 or result.depth >= DEEPEST_TREE) and not is_stored(result) else result
-        )
+        is_cut = readers[node] > 1 or result.depth >= DEEPEST_TREE
+        return share(result) if is_cut and not _only_lists_tables(result) else result
 
     memo: dict[str, Node] = {}
     return [fold(root, wrap, memo) for root in roots]

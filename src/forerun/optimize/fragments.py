@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from forerun.optimize.copies import COPY, reading_copies
 from forerun.optimize.forest import shared_in
-from forerun.plan.nodes import Node, Query, Shared
+from forerun.plan.nodes import Node, Query, Scan, Shared
 from forerun.plan.traverse import walk
+from forerun.sql.generate import numbered
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,9 @@ class Fragment:
     result: int | None = None
     shared: Shared | None = None
     lifted: Node | None = None
-    """Where the query is a step's own text: the nodes that it stands for."""
+    """Where the query is a step's own text, or reads copies: the nodes that it stands for."""
+    is_copy: bool = False
+    """Whether it decodes a source into memory."""
 
     @property
     def node(self) -> Node:
@@ -46,9 +50,18 @@ def cut(results: Sequence[Query]) -> list[Fragment]:
         for node in walk([query.node], lambda node: () if node in done else node.inputs):
             if isinstance(node, Shared) and node not in done:
                 done.add(node)
-                names = tuple(f"c{index}" for index in range(node.width))
+                names = tuple(numbered(node.width))
                 own = results[claimed[node]] if node in claimed else Query(node, names)
                 fragments.append(Fragment(replace(own, node=node.input), claimed.get(node), node))
         if not (isinstance(query.node, Shared) and claimed.get(query.node) == position):
             fragments.append(Fragment(query, position))
     return fragments
+
+
+def copying(copy: Scan) -> Fragment:
+    return Fragment(Query(copy, tuple(numbered(copy.width))), shared=Shared(copy, COPY, step=copy.step), is_copy=True)
+
+
+def over_copies(fragment: Fragment, copies: Sequence[Scan]) -> Fragment:
+    node = reading_copies(fragment.query.node, copies, fragment.lifted)
+    return replace(fragment, query=replace(fragment.query, node=node), lifted=fragment.node)

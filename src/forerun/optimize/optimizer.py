@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from forerun.cost.model import CostModel
 from forerun.optimize import readers
+from forerun.optimize.copies import decode_source_once, gain, scans_in
 from forerun.optimize.driver import Driver
 from forerun.optimize.exhaustive import MOST_VERSIONS, search_exhaustively
 from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, shared_in, with_sharing
 from forerun.optimize.rule import Rewrite, Version, rewrites_in
 from forerun.optimize.search import MARGIN, Search
 from forerun.optimize.sharing.parts import Parts
-from forerun.optimize.sharing.proposals import Proposer
+from forerun.optimize.sharing.proposals import RISK, Proposer
 from forerun.optimize.sharing.selection import share_common_work
 from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, Shared
 from forerun.plan.traverse import replaced, until_shared, walk
@@ -26,7 +27,7 @@ _SECONDS_AT_ONE = 0.25
 """Planning time grows with the root of the run's cost, as the first rewrites found are the ones that save most."""
 _LEAST_SECONDS = 0.1
 _NOTHING_SECONDS = 0.003
-_NEGLIGIBLE_SHARE = 0.001
+_NEGLIGIBLE_SHARE = 0.003
 
 
 class Optimized(NamedTuple):
@@ -41,6 +42,7 @@ class Optimized(NamedTuple):
     """For each tree of `roots`, the form under which the search estimated it, and under which it is recorded."""
     untouched: frozenset[int]
     """The positions of the roots that read no shared node, and on which no choice was made."""
+    copies: tuple[Scan, ...]
 
 
 def _rewritten(change: Change, rewrite: Callable[[Node], Version]) -> Change:
@@ -70,6 +72,15 @@ class Optimizer:
         self._seconds = _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds) if self.model.noise is None else 1
         self._least = max(_NOTHING_SECONDS, _NEGLIGIBLE_SHARE * seconds) if self.model.noise is None else 0
         self._parts = Parts(scans)
+        self._copies: list[Scan] = []
+
+    def assume_copies(self, there: Sequence[Scan] | None, room: float) -> Iterator[Scan]:
+        """Gives the sources worth copying into `room` bytes, unless some are `there`. The search counts on them."""
+        if there is None and decode_source_once.__name__ not in self.driver.disabled:
+            for copy in decode_source_once(self._start.trees.values(), self.model, room):
+                self._copies.append(copy)
+                yield copy
+        self.model.copies = {copy.relation: frozenset(copy.schema) for copy in there or self._copies}
 
     def _begin(self, least: float) -> None:
         self._search = Search(self.driver, self.model, least)
@@ -102,13 +113,18 @@ class Optimizer:
     def _result(self, forest: Forest, versions: int, capped: bool) -> Optimized:
         roots, searched = forest.resolved()
         untouched = [i for i, root in enumerate(roots) if root == self._start.trees[i] and not shared_in(root)]
-        rewrites = list(rewrites_in(forest.trails))
-        return Optimized(roots, rewrites, self._cost(forest), versions, capped, searched, frozenset(untouched))
+        scans = scans_in(forest.trees.values())
+        copies = tuple(
+            c for c in self._copies if self.model.noise is not None or gain(c, scans[c.relation], self.model) > 1
+        )
+        rewrites = [*rewrites_in(forest.trails), *(Rewrite(decode_source_once.__name__, c.step) for c in copies)]
+        cost = self._cost(forest) + sum(map(self.model.copying, copies))
+        return Optimized(roots, rewrites, cost, versions, capped, searched, frozenset(untouched), copies)
 
     def _cost(self, plan: Forest | Change) -> float:
         def price(name: TreeName, tree: Node) -> float:
             is_kept = isinstance(name, Shared) and not isinstance(tree, Shared)
-            return self.model.cost(tree) + (self.model.storing(tree) if is_kept else 0)
+            return self.model.cost(tree) + (RISK * self.model.storing(tree) if is_kept else 0)
 
         return sum(price(name, tree) for name, tree in plan.trees.items())
 
@@ -152,7 +168,7 @@ class Optimizer:
         body = next(iter(kept.trees.values()))
         repeats = sum(shared_in(tree).count(shared) for tree in forest.readers(shared).values()) - 1
         is_plain = all(isinstance(node, Scan | Filter | Project) for node in walk([body], until_shared))
-        if is_plain or self.model.storing(body) > _NOTHING_SECONDS + repeats * self.model.cost(body):
+        if is_plain or RISK * self.model.storing(body) > _NOTHING_SECONDS + repeats * self.model.cost(body):
             return next(iter(self._options(readers.compute_in_each_reader, forest, shared)), kept)
         return kept
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, shared_in
 from forerun.optimize.rule import Rewrite, choice
 from forerun.optimize.rules.columns import Pruner
+from forerun.optimize.rules.joins import implied
 from forerun.optimize.rules.reduction import Reducer, is_reduced, reduced, reducers
 from forerun.plan.blocks import block_of
 from forerun.plan.expressions import Expr, Literal, all_of, any_of, conjuncts, substitute
@@ -57,6 +58,8 @@ def _needs(tree: Node, shared: Shared) -> Iterator[_Need]:
 def either(alternatives: list[tuple[Expr, ...]]) -> tuple[Expr, ...]:
     """Conditions that hold wherever all of any one of `alternatives` do."""
     union = conjuncts([any_of(all_of(conditions) for conditions in alternatives)])
+    mixed = [condition for condition in union if len(condition.columns) > 1]
+    union = conjuncts([*union, *(implied(c, frozenset([index])) for c in mixed for index in c.columns)])
     return tuple(condition for condition in union if condition.size <= _LARGEST_UNION)
 
 

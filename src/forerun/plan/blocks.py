@@ -59,3 +59,18 @@ def side_by_side(blocks: Sequence[Block]) -> Block:
         tuple(shift(condition, start) for block, start in starts for condition in block.conditions),
         tuple(shift(value, start) for block, start in starts for value in block.values),
     )
+
+
+def reordered(block: Block, order: Sequence[int]) -> Block:
+    """`block` with its leaves in another order."""
+    if list(order) == sorted(order):
+        return block
+    values: dict[int, Expr] = {}
+    for position in order:
+        moved = [shift(column, len(values)) for column in block.leaves[position].columns]
+        values |= zip(sorted(block.span(position)), moved, strict=True)
+    return Block(
+        tuple(block.leaves[position] for position in order),
+        tuple(substitute(condition, values) for condition in block.conditions),
+        tuple(substitute(value, values) for value in block.values),
+    )

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from hashlib import blake2b
-from operator import eq, ge, gt, le, lt, ne
+from operator import add, eq, ge, gt, le, lt, mul, ne, sub
 
 from forerun.plan import functions, types
 from forerun.plan.types import BOOLEAN
 
 _NO_COLUMNS: frozenset[int] = frozenset()
+_ARITHMETIC = {"+": add, "-": sub, "*": mul}
 _COMPARE = {"=": eq, "!=": ne, "<": lt, ">": gt, "<=": le, ">=": ge}
 
 
@@ -115,14 +116,24 @@ def _whole(expr: Expr) -> int | None:
     return None
 
 
+def _is_text(expr: Expr) -> bool:
+    return isinstance(expr, Literal) and expr.type == types.VARCHAR and expr.text is not None
+
+
 def call(name: str, type: str, *args: Expr, labels: tuple[str, ...] = ()) -> Expr:
     """A call in its one spelling, so that `1 < a` and `a > 1` are equal."""
     if name in functions.MIRRORED:
         left, right = args
         if name in _COMPARE and (a := _whole(left)) is not None and (b := _whole(right)) is not None:
             return TRUE if _COMPARE[name](a, b) else FALSE
+        if name in ("=", "!=") and _is_text(left) and _is_text(right):
+            return TRUE if _COMPARE[name](left.key, right.key) else FALSE
         if (not left.columns, left.key) > (not right.columns, right.key):
             name, args = functions.MIRRORED[name], (right, left)
+    elif name in _ARITHMETIC and len(args) == 2 and type in types.INTEGERS:
+        a, b = map(_whole, args)
+        if a is not None and b is not None and (value := _ARITHMETIC[name](a, b)) in types.INTEGERS[type]:
+            return Literal(type, str(value))
     elif name == "and":
         return all_of(args)
     elif name == "or":

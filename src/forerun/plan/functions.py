@@ -43,7 +43,7 @@ NEVER_RAISES = (
     | {SAME, DIFFERENT, "is null", "is not null"}
     | _names(
         """and or in case coalesce try try_cast least greatest concat concat_ws || contains list_contains hash pi
-        list_value struct_pack struct_extract row"""
+        list_value struct_pack struct_extract"""
     )
 )
 

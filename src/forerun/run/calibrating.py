@@ -8,10 +8,11 @@ from pathlib import Path
 
 from forerun.cost.model import DEFAULT_PRICES
 from forerun.cost.statistics import Relation
+from forerun.engines.duckdb import scratch_table
 from forerun.plan.nodes import Scan
 from forerun.run.computing import Computer
 from forerun.run.context import Context
-from forerun.run.execution import Execution, scratch_table
+from forerun.run.execution import Execution
 from forerun.run.learning import actual_of, refit
 from forerun.run.planning import Plan, Target, choose
 from forerun.run.progress import Progress

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import duckdb
 
-from forerun.engines.duckdb import disk_full
+from forerun.engines.duckdb import disk_full, scratch_table
 from forerun.errors import ForerunError, Place, ProjectError, RunError
 from forerun.plan.nodes import Opaque, Query, Scan
 from forerun.plan.traverse import until_shared, walk
 from forerun.project.sources.listing import shown
 from forerun.project.workflows import Workflow
 from forerun.run.context import Context
-from forerun.run.execution import Execution, Failed, Outcome, scratch_table
+from forerun.run.execution import Execution, Failed, Outcome
 from forerun.run.learning import learn
 from forerun.run.lifting import Lifter, Relations
 from forerun.run.planning import Plan, Target, plan
@@ -96,7 +96,7 @@ class Computer:
         if not targets:
             return again
         self._progress.stage("planning")
-        chosen = plan(targets)
+        chosen = plan(targets, ahead=True)
         tables, groups = [table_of(target) for target in targets], [target.lifter for target in targets]
         outcome = Execution(
             self.context.engine, chosen, tables, groups, self._progress, lambda c, i: finish(c, targets[i])

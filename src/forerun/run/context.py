@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from forerun.errors import Place, RunError
 from forerun.project import workflows
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from forerun.engines.duckdb import DuckDB
     from forerun.store.warehouse import Warehouse
 
+T = TypeVar("T")
 WAREHOUSE = "warehouse.duckdb"
 _PATIENCE_SECONDS = 5
 
@@ -45,6 +46,10 @@ class Context:
             stack.enter_context(run_lock(project.state, self.path))
         for step in project.steps.values():
             self.read_files_from_root(step)
+
+    def enter(self, resource: AbstractContextManager[T]) -> T:
+        """Holds `resource` until the command ends."""
+        return self._stack.enter_context(resource)
 
     def read_files_from_root(self, step: Step) -> None:
         """DuckDB looks for a relative path in the working directory first, whatever its settings."""

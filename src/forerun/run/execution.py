@@ -7,14 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from itertools import count
 from threading import Thread
 from typing import NamedTuple
 
 import duckdb
 
 from forerun.cost.model import Estimate
-from forerun.engines.duckdb import DuckDB
+from forerun.engines.duckdb import DuckDB, scratch_table
 from forerun.optimize.fragments import Fragment
 from forerun.plan.nodes import Shared
 from forerun.run.planning import Plan
@@ -27,12 +26,6 @@ _SURPRISE = 10
 _FEW_ROWS = 10_000
 _MOST_REPLANS = 3
 _WORTH_REPLANNING_SECONDS = 0.3
-_scratch_numbers = count()
-
-
-def scratch_table() -> str:
-    """A new name for a table that lives in memory, and spills from there, until the engine closes."""
-    return f'memory.main."kept {next(_scratch_numbers)}"'
 
 
 class Done(NamedTuple):
@@ -176,17 +169,20 @@ class Execution:
     def _start(self, pool: ThreadPoolExecutor, fragment: Fragment) -> None:
         self._waiting.remove(fragment)
         table = scratch_table() if fragment.result is None else self._tables[fragment.result]
+        table, begun = (fragment.is_copy and self._plan.relations.ahead.claim(fragment.node)) or (table, None)
         self._progress.started(self._plan.label(fragment))
         job = _Job(fragment, table, self._account())
-        self._running[pool.submit(self._build, fragment, table)] = job
+        self._running[pool.submit(self._build, fragment, table, begun)] = job
         if len(self._running) > 1:
             self._crowded.update(other.fragment for other in self._running.values())
 
-    def _build(self, fragment: Fragment, table: str) -> int | Failed:
+    def _build(self, fragment: Fragment, table: str, begun: Future[int] | None) -> int | Failed:
         statement, names = generate(fragment.query, self._stored.__getitem__), fragment.query.names
         columns = f"({', '.join(map(quoting.name, names))})" if names else ""
         prefix = f"CREATE OR REPLACE TABLE {table}{columns} AS "
         try:
+            if begun:
+                return begun.result()
             with self._engine.working() as connection:
                 for setup in statement.setup:
                     connection.execute(setup)

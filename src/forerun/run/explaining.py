@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from forerun.cost.model import CostModel
+from forerun.engines.duckdb import scratch_table
 from forerun.errors import ProjectError
 from forerun.optimize.forest import with_sharing
 from forerun.plan.naming import caption, column_names
@@ -13,7 +14,7 @@ from forerun.plan.traverse import fold, until_shared, walk
 from forerun.project.workflows import check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
-from forerun.run.execution import Outcome, scratch_table
+from forerun.run.execution import Outcome
 from forerun.run.planning import Plan, cost_model, plan
 from forerun.run.reports import Explanation, FragmentView, NodeView, PlanView, RootView
 from forerun.sql.generate import generate

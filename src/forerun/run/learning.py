@@ -33,10 +33,10 @@ def refit(history: History, actuals: Iterable[Actual]) -> dict[str, float]:
 
 
 def learn(plan: Plan, outcome: Outcome) -> None:
-    """Records the fragments that took long enough to matter. A plan that was far off is searched for again next time."""
+    """Records the fragments that took long enough to matter. A plan that was far off is searched for anew."""
     relations = plan.relations
     context, lifter = relations.context, plan.targets[0].lifter
-    noticed = [done for done in outcome.done.values() if done.own_seconds > _NOTICEABLE_SECONDS]
+    noticed = [done for f, done in outcome.done.items() if done.own_seconds > _NOTICEABLE_SECONDS and not f.is_copy]
     if not noticed or lifter.as_written or context.options.cost_noise is not None:
         return
     refit(context.history, (actual_of(done.estimate, done, context.engine.threads) for done in noticed))

@@ -16,6 +16,7 @@ from forerun.project.config import FILE_NAME
 from forerun.project.definition import Step
 from forerun.project.sources.load import SourceData, load
 from forerun.project.workflows import Workflow
+from forerun.run.ahead import Ahead
 from forerun.run.context import Context
 from forerun.run.scope import setup_of
 from forerun.sql import quoting
@@ -47,6 +48,7 @@ class Relations:
         self.connection = context.engine.cursor()
         self.binder = Binder(context.engine.cursor())
         self.statistics = Statistics(context.engine.cursor())
+        self.ahead = context.enter(Ahead(context.engine))
         self.plans = Shelf(context.project.state, "plans", _KEPT_PLANS)
         self.recorded = {a.fingerprint: Recorded(a.rows, a.seconds, a.source_rows) for a in context.history.actuals()}
         self._lifted = Shelf(context.project.state, "lifted", _KEPT_STEPS)

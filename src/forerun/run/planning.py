@@ -7,14 +7,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import log2
 
 from forerun.cost.model import DEFAULT_PRICES, CostModel, Estimate
 from forerun.errors import ProjectError, did_you_mean
 from forerun.optimize.forest import with_sharing
-from forerun.optimize.fragments import Fragment, cut
+from forerun.optimize.fragments import Fragment, copying, cut, over_copies
 from forerun.optimize.optimizer import Optimizer
 from forerun.optimize.rule import RULES, Rewrite
 from forerun.plan.nodes import Node, Opaque, Query, Scan, Shared
@@ -22,6 +22,9 @@ from forerun.plan.traverse import everything, replaced, walk
 from forerun.run.lifting import Lifter, Relations
 from forerun.run.reports import RewriteUse
 from forerun.store.cache import key_of
+
+_COPIES_SHARE = 0.25
+"""Of the memory limit, what copies of sources may take."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Choice:
     capped: bool = False
     unimproved: frozenset[int] = frozenset()
     """The results that got only the rewrites that DuckDB makes by itself."""
+    copies: Mapping[Scan, Estimate] = field(default_factory=dict)
+    """The columns of sources that are decoded into memory first."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,9 @@ class Plan:
     @cached_property
     def fragments(self) -> dict[Fragment, Estimate]:
         """Each after those that it needs."""
-        return dict(zip(map(self._as_text, cut(self.choice.results)), self.choice.estimates, strict=True))
+        copies = self.choice.copies
+        fragments = [over_copies(self._as_text(fragment), list(copies)) for fragment in cut(self.choice.results)]
+        return {copying(c): e for c, e in copies.items()} | dict(zip(fragments, self.choice.estimates, strict=True))
 
     def _as_text(self, fragment: Fragment) -> Fragment:
         """A lone step that no rewrite improves runs as it was written."""
@@ -81,19 +88,21 @@ class Plan:
     def again(
         self, fragments: Sequence[Fragment], stored: Mapping[Shared, tuple[str, int]]
     ) -> dict[Fragment, Estimate]:
-        """Other fragments for the results of `fragments`, given the table and the rows of each shared node they read."""
+        """Other fragments for the results of `fragments`, given the table and rows of each shared node they read."""
+        copies = [copy for copy in self.choice.copies if copying(copy).shared in stored]
         scans: dict[Node, Node] = {
             s: self.relations.table(table, s.step, rows).node for s, (table, rows) in stored.items()
         }
         positions = [fragment.result for fragment in fragments if fragment.result is not None]
         results = [replace(f.query, node=f.shared or f.node) for f in fragments if f.result is not None]
-        choice = choose(self.relations, _over(results, [replaced(query.node, scans, everything) for query in results]))
+        results = _over(results, [replaced(query.node, scans, everything) for query in results])
+        choice = choose(self.relations, results, copies=copies)
         placed = [f if f.result is None else replace(f, result=positions[f.result]) for f in cut(choice.results)]
-        return dict(zip(placed, choice.estimates, strict=True))
+        return dict(zip((over_copies(f, copies) for f in placed), choice.estimates, strict=True))
 
     def label(self, fragment: Fragment) -> str:
         if fragment.result is None:
-            return f"shared part of {fragment.step}"
+            return f"{'copy' if fragment.is_copy else 'shared part'} of {fragment.step}"
         target = self.targets[fragment.result]
         text = target.lifter.texts.get(target.key)
         return f"{target.lifter.workflow.name}.{text.step}" if text else fragment.step
@@ -133,20 +142,40 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def choose(relations: Relations, queries: Sequence[Query], as_written: bool = False) -> Choice:
-    options, nodes = relations.context.options, [query.node for query in queries]
+def choose(
+    relations: Relations,
+    queries: Sequence[Query],
+    as_written: bool = False,
+    copies: Sequence[Scan] | None = None,
+    ahead: bool = False,
+) -> Choice:
+    """`copies` are there already, and no others are made. With `ahead`, those that look worthwhile start at once."""
+    context, nodes = relations.context, [query.node for query in queries]
+    options = context.options
     if as_written:
         relations.statistics.sampling = False
         results, model = _over(queries, with_sharing(nodes)), cost_model(relations)
         return Choice(results, [model.estimate(fragment.node) for fragment in cut(results)])
     with _no_garbage_collection():
         optimizer = Optimizer(nodes, lambda: cost_model(relations), options.disable)
+        for copy in optimizer.assume_copies(copies, _COPIES_SHARE * context.engine.memory):
+            if ahead:
+                relations.ahead.start(copy)
         found = optimizer.exhaustive() if options.search == "exhaustive" else optimizer.heuristic()
-        results = _over(queries, found.roots)
-        estimates = [optimizer.model.estimate(found.searched.get(f.node, f.node)) for f in cut(results)]
+        relations.ahead.keep_only(found.copies)
+        results, model = _over(queries, found.roots), optimizer.model
+        estimates = [model.estimate(found.searched.get(f.node, f.node)) for f in cut(results)]
     unimproved = frozenset(position for position in found.untouched if options.cost_noise is None)
+    made = {copy: model.estimate_copy(copy) for copy in found.copies}
     return Choice(
-        results, estimates, relations.statistics.sampling, found.rewrites, found.versions, found.capped, unimproved
+        results,
+        estimates,
+        relations.statistics.sampling,
+        found.rewrites,
+        found.versions,
+        found.capped,
+        unimproved,
+        made,
     )
 
 
@@ -156,11 +185,13 @@ def _cache_key(targets: Sequence[Target]) -> str:
     options, nodes = relations.context.options, list(walk(query.node for query in queries))
     sizes = [int(log2(1 + relations.statistics.relations[n.relation].rows)) for n in nodes if isinstance(n, Scan)]
     shapes = [(query.node.fingerprint, query.names, query.order) for query in queries]
-    settings = sorted(options.disable), options.search, options.cost_noise, relations.context.engine.threads
+    engine = relations.context.engine
+    settings = sorted(options.disable), options.search, options.cost_noise, engine.threads, engine.memory
     return key_of(shapes, [node.step for node in nodes], sizes, settings)
 
 
-def plan(targets: Sequence[Target]) -> Plan:
+def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
+    """`ahead` says that it will be run, so work on it may start."""
     start, relations, as_written = time.perf_counter(), targets[0].lifter.relations, targets[0].lifter.as_written
     for name in relations.context.options.disable:
         if name not in RULES:
@@ -170,7 +201,7 @@ def plan(targets: Sequence[Target]) -> Plan:
     key = "" if as_written else _cache_key(targets)
     if cached := relations.plans.get(key):
         return Plan(targets, cached, key, cached=True, seconds=time.perf_counter() - start)
-    choice = choose(relations, [target.query for target in targets], as_written)
+    choice = choose(relations, [target.query for target in targets], as_written, ahead=ahead)
     if key:
         relations.plans.put(key, choice, walk(query.node for query in choice.results))
         relations.plans.save()

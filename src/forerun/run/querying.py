@@ -10,12 +10,12 @@ from dataclasses import replace
 import duckdb
 from msgspec import structs
 
+from forerun.engines.duckdb import scratch_table
 from forerun.errors import ProjectError
 from forerun.project.definition import Definition, Step
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run.computing import Computer
 from forerun.run.context import Context
-from forerun.run.execution import scratch_table
 from forerun.run.lifting import Lifter
 from forerun.run.planning import Target
 from forerun.run.reports import Rows

@@ -8,11 +8,11 @@ from functools import partial
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
+from forerun.engines.duckdb import scratch_table
 from forerun.plan import types
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
-from forerun.run.execution import scratch_table
 from forerun.run.planning import Target
 from forerun.run.querying import rows_of
 from forerun.run.reports import Comparison, Verification

@@ -67,7 +67,7 @@ def decode_type(type: Json) -> str:
 
 
 def _integer(value: int | Json) -> int:
-    return value if isinstance(value, int) else int(value["upper"] * 2**64 + value["lower"])
+    return value if isinstance(value, int) else int(value.get("upper", 0) * 2**64 + value.get("lower", 0))
 
 
 def decode_value(item: Json, type: str | None = None) -> Expr:
@@ -89,7 +89,7 @@ def decode_value(item: Json, type: str | None = None) -> Expr:
     if type in (types.TIMESTAMP, types.TIMESTAMPTZ):
         return Literal(type, f"{_EPOCH + timedelta(microseconds=value)}{'+00' * (type == types.TIMESTAMPTZ)}")
     if type == types.INTERVAL:
-        units = {"months": value["months"], "days": value["days"], "microseconds": value["micros"]}
+        units = {"months": value.get("months"), "days": value.get("days"), "microseconds": value.get("micros")}
         return Literal(type, " ".join(f"{count} {unit}" for unit, count in units.items() if count) or "0 days")
     if type.endswith("[]"):
         items = tuple(decode_value(child, type[:-2]) for child in value.get("children", ()))

@@ -27,6 +27,7 @@ from forerun.plan.nodes import (
     Values,
     Window,
 )
+from forerun.plan.traverse import until_shared, walk
 from forerun.sql import quoting
 from forerun.sql.render import by_value, render, render_measure, render_order, render_window
 
@@ -89,6 +90,8 @@ class _Generator:
     def open(self, node: Node, guarded: bool = False) -> _Select:
         """`node`, ready for more clauses. DuckDB moves nothing that can raise into a `guarded` one."""
         select = self.select(node)
+        if guarded and any(isinstance(n, SetOperation) and n.kind != "union all" for n in walk([node], until_shared)):
+            select = replace(self.subquery(select), tail="\nOFFSET 0", open=False)  # or it tests both their inputs
         return select if select.open and not (guarded and (select.where or select.joins)) else self.subquery(select)
 
     def alone(self, node: Node) -> _Select:

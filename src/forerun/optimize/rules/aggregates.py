@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from forerun.optimize.rule import choice
 from forerun.plan import types
-from forerun.plan.blocks import Block, block_of
+from forerun.plan.blocks import Block, block_of, reordered
 from forerun.plan.expressions import (
     TRUE,
     Call,
@@ -20,6 +20,7 @@ from forerun.plan.expressions import (
     column,
     columns_in,
     in_terms_of,
+    partition,
     shift,
     substitute,
     test,
@@ -82,10 +83,9 @@ def finer_parts(measures: Sequence[Measure]) -> tuple[list[Expr], list[Measure]]
     return keys, list(dict.fromkeys(parts))
 
 
-def _over_block(node: Aggregate) -> tuple[Block, Aggregate]:
-    """The block below `node`, and `node` written over that block's leaves."""
-    block = block_of(node.input)
-    return block, node.over([joined(block.leaves, block.conditions)], lambda expr: substitute(expr, block.values))
+def _over(block: Block, node: Aggregate) -> Aggregate:
+    """`node` written over the leaves of the block below it."""
+    return node.over([joined(block.leaves, block.conditions)], lambda expr: substitute(expr, block.values))
 
 
 def _largest_parts(exprs: Sequence[Expr], span: frozenset[int]) -> Iterator[Expr]:
@@ -101,39 +101,47 @@ def _largest_parts(exprs: Sequence[Expr], span: frozenset[int]) -> Iterator[Expr
 
 @choice("swap", Aggregate)
 def aggregate_before_join(node: Aggregate) -> Iterator[Node]:
-    """Aggregate one input by its join keys first, so that the join sees fewer rows.
+    """Aggregate by the join keys first, so that the join sees fewer rows and its columns are not grouped by.
 
-    The result is aggregated again, as the other inputs may repeat a key.
+    What goes first is one input, or all but one that gives text to the keys. The result is aggregated again, as the
+    other inputs may repeat a key.
     """
-    block, flat = _over_block(node)
-    for position, leaf in enumerate(block.leaves if len(block.leaves) > 1 else ()):
-        span, start = block.span(position), block.offsets[position]
-        mine = [m for m in flat.measures if columns_in(m.expressions) <= span and partials(m) is not None]
-        others = [measure for measure in flat.measures if measure not in mine]
-        if not all(m.ignores_duplicates for m in others) or any(e.can_raise for m in mine for e in m.expressions):
-            continue
-        own = [condition for condition in block.conditions if condition.columns <= span]
-        linking = [condition for condition in block.conditions if condition not in own]
-        needed = [*flat.keys, *linking, *(expr for measure in others for expr in measure.expressions)]
-        keys = list(dict.fromkeys(_largest_parts(needed, span)))
-        if (
-            not keys
-            or is_unique(leaf, [shift(key, -start) for key in keys])
-            or not all(types.equal_means_same(key.type) for key in keys)
+    block = block_of(node.input)
+    everything = range(len(block.leaves))
+    text = columns_in(substitute(key, block.values) for key in node.keys if types.width(key.type) > 8)
+    firsts = [[position] for position in everything if len(everything) > 1]
+    if len(everything) > 2:
+        firsts += [[i for i in everything if i != last] for last in everything if text & block.span(last)]
+    for first in firsts:
+        if result := _aggregated_first(
+            node, reordered(block, [*first, *(i for i in everything if i not in first)]), len(first)
         ):
-            continue
-        parts = list(dict.fromkeys(part for measure in mine for part in partials(measure) or ()))
-        rows = joined([leaf], [shift(condition, -start) for condition in own])
-        early = Aggregate(rows, tuple(keys), tuple(parts)).over([rows], lambda expr, by=-start: shift(expr, by))  # type: ignore[misc]
-        places = [shift(value, start) for value in early.columns]
-        known = dict(zip(keys, places, strict=False))
-        for index, value in enumerate(flat.input.columns):
-            if index not in span:
-                known[value] = shift(value, early.width - leaf.width) if index > start else value
-        leaves = [*block.leaves[:position], early, *block.leaves[position + 1 :]]
-        join = joined(leaves, [transform(condition, known.get) for condition in linking])
-        if result := rolled_up(flat, join, known, dict(zip(parts, places[len(keys) :], strict=True))):
             yield result
+
+
+def _aggregated_first(node: Aggregate, block: Block, count: int) -> Node | None:
+    """`node` over `block`, with the join of the first `count` leaves aggregated ahead of the others."""
+    width = block.offsets[count]
+    span = frozenset(range(width))
+    read = [columns_in(block.values[i] for i in columns_in(m.expressions)) for m in node.measures]
+    if not all(columns <= span or m.ignores_duplicates for m, columns in zip(node.measures, read, strict=True)):
+        return None
+    flat = _over(block, node)
+    mine = [m for m in flat.measures if columns_in(m.expressions) <= span and partials(m) is not None]
+    others = [measure for measure in flat.measures if measure not in mine]
+    if not all(m.ignores_duplicates for m in others) or any(e.can_raise for m in mine for e in m.expressions):
+        return None
+    own, linking = partition(block.conditions, lambda condition: condition.columns <= span)
+    needed = [*flat.keys, *linking, *(expr for measure in others for expr in measure.expressions)]
+    keys, rows = list(dict.fromkeys(_largest_parts(needed, span))), joined(block.leaves[:count], own)
+    if not keys or is_unique(rows, keys) or not all(types.equal_means_same(key.type) for key in keys):
+        return None
+    parts = list(dict.fromkeys(part for measure in mine for part in partials(measure) or ()))
+    early = Aggregate(rows, tuple(keys), tuple(parts))
+    known = dict(zip(keys, early.columns, strict=False))
+    known |= {value: shift(value, early.width - width) for value in flat.input.columns[width:]}
+    join = joined([early, *block.leaves[count:]], [transform(condition, known.get) for condition in linking])
+    return rolled_up(flat, join, known, dict(zip(parts, early.columns[len(keys) :], strict=True)))
 
 
 def _merged(outer: Measure, inner: Measure, can_be_empty: bool, ask: Callable[[Measure], Expr]) -> Expr | None:
@@ -158,7 +166,7 @@ def merge_stacked_aggregates(node: Aggregate) -> Iterator[Node]:
 
     The inner aggregate needs keys: without, it has a row even where its input has none.
     """
-    block, flat = _over_block(node)
+    flat = _over(block := block_of(node.input), node)
     for position, inner in enumerate(block.leaves):
         if isinstance(inner, Aggregate) and inner.keys and inner.is_plain:
             if merged := _merge(flat, block, position, inner):

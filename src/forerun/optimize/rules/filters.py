@@ -6,13 +6,29 @@ join or an earlier filter has left.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from forerun.optimize.rule import rule
 from forerun.optimize.rules.projections import can_inline
 from forerun.plan import functions, types
-from forerun.plan.expressions import Call, Column, Expr, Literal, in_terms_of, partition, substitute
-from forerun.plan.nodes import Aggregate, Filter, Node, Project, SetOperation, SidedJoin, Unnest, Window, filtered
+from forerun.plan.expressions import FALSE, Call, Column, Expr, Literal, in_terms_of, partition, substitute
+from forerun.plan.nodes import (
+    Aggregate,
+    Filter,
+    Join,
+    Limit,
+    Node,
+    Project,
+    SetOperation,
+    SidedJoin,
+    Unnest,
+    Values,
+    Window,
+    filtered,
+    projected,
+)
+from forerun.plan.properties import equated
 
 
 def _pushed(node: Filter, passes: Callable[[Expr], object], values: Sequence[Expr] | None = None) -> Node | None:
@@ -40,6 +56,36 @@ def holds_for_equals(condition: Expr, column_types: Sequence[str]) -> bool:
             if all(isinstance(arg, Column | Literal) for arg in args):
                 return True
     return all(types.equal_means_same(column_types[index]) for index in condition.columns)
+
+
+def is_empty(node: Node) -> bool:
+    return isinstance(node, Values) and not node.rows
+
+
+@rule("compose", Filter, Project, Join, SidedJoin, Aggregate, Window, Unnest, SetOperation, Limit)
+def drop_empty_parts(node: Node) -> Node | None:
+    """Do not compute what can have no rows. An aggregate with no keys has one all the same."""
+    empty = [is_empty(child) for child in node.inputs]
+    match node:
+        case Filter(_, conditions) if FALSE in conditions:
+            pass
+        case SetOperation("union all", parts) if any(empty) and not all(empty):
+            kept = [part for part in parts if not is_empty(part)]
+            return node.over(kept) if len(kept) > 1 else kept[0]
+        case Join() | SidedJoin("semi") if any(empty):
+            pass
+        case SidedJoin("left" | "anti") if empty[1] and not empty[0]:
+            padding = [Literal(type, None) for type in node.types[node.left.width :]]
+            return projected(node.left, [*node.left.columns, *padding])
+        case SidedJoin("full") if not all(empty):
+            return None
+        case Aggregate() if not all(node.sets or [node.keys]):
+            return None
+        case SetOperation("union all") if not all(empty):
+            return None
+        case _ if not empty[0]:
+            return None
+    return Values((), node.types)
 
 
 @rule("compose", Filter)
@@ -112,5 +158,18 @@ def push_filter_into_preserved_side(node: Filter) -> Node | None:
     match node.input:
         case SidedJoin(kind) as join if kind != "full":
             keeps_all = kind in ("left", "mark", "single", "asof left")
-            return _pushed(node, lambda c: c.columns <= join.left_columns and (keeps_all or not c.can_raise))
+            tested = replace(join, conditions=(*join.conditions, *_passed_on(node.conditions, join)))
+            return _pushed(
+                node.over([tested]), lambda c: c.columns <= join.left_columns and (keeps_all or not c.can_raise)
+            )
     return None
+
+
+def _passed_on(conditions: Sequence[Expr], join: SidedJoin) -> Iterator[Expr]:
+    """A test of the left side's keys holds for the keys of any row that matches."""
+    pairs = equated(join.conditions, join.left_columns) if not join.kind.startswith("asof") else []
+    theirs = {a.index: b for a, b, _ in pairs if isinstance(a, Column) and types.equal_means_same(a.type) and b.columns}
+    for condition in conditions:
+        if condition.columns and condition.columns <= theirs.keys():
+            if not (passed := substitute(condition, theirs)).can_raise:
+                yield passed

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from forerun.plan.blocks import Block, block_of
+from forerun.plan.blocks import Block, block_of, reordered
 from forerun.plan.expressions import Call, Column, Expr, columns_in, conjuncts, partition, shift, substitute, transform
 from forerun.plan.nodes import Aggregate, Filter, Join, Node, Project, Scan, SidedJoin, joined, projected
 
@@ -16,21 +16,6 @@ Signature = tuple[tuple[Node, ...], tuple[Expr, ...]]
 
 def _owners(block: Block) -> list[int]:
     return [position for position, leaf in enumerate(block.leaves) for _ in leaf.types]
-
-
-def reordered(block: Block, order: Sequence[int]) -> Block:
-    """`block` with its leaves in another order."""
-    if list(order) == sorted(order):
-        return block
-    values: dict[int, Expr] = {}
-    for position in order:
-        moved = [shift(column, len(values)) for column in block.leaves[position].columns]
-        values |= zip(sorted(block.span(position)), moved, strict=True)
-    return Block(
-        tuple(block.leaves[position] for position in order),
-        tuple(substitute(condition, values) for condition in block.conditions),
-        tuple(substitute(value, values) for value in block.values),
-    )
 
 
 def _links_and_filters(block: Block, conditions: Iterable[Expr]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:

@@ -20,6 +20,8 @@ from forerun.plan.traverse import replaced, stamp, until_shared, walk
 
 T = TypeVar("T")
 _SELECTIVE = 0.85
+RISK = 3
+"""Storing counts so many times: it is sure to be paid, while DuckDB may skip much of what the readers seem to do."""
 _MANY = 8
 """A node too cheap to matter alone is still looked at, if so many like it would matter together."""
 
@@ -95,7 +97,7 @@ class Proposer:
         search, model, step = self._search, self._model, group.tops[0].step
         search.versions += 1
         body = search.best(stamp(cover.node, step))
-        saving = -model.cost(body.node) - model.storing(body.node)
+        saving = -model.cost(body.node) - RISK * model.storing(body.node)
         if group.cost + saving < 0 and model.noise is None:
             return None
         shared = forest.new_shared(body.node, step)
