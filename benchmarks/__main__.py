@@ -1,6 +1,7 @@
 """The command line. It exits with 1 if results differ or a target is missed."""
 
 import argparse
+import compileall
 import os
 import platform
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+import forerun
 from benchmarks import experiments, generated, nothing, peaks, peaks8, regenerated, tpcds
 
 BENCHMARKS = {
@@ -32,6 +34,7 @@ def main(argv: list[str] | None = None) -> int:
         command.add_argument("--runs", type=int, default=3, help="how many times each side is timed")
         benchmark.configure(command)
     arguments = parser.parse_args(argv)
+    compileall.compile_dir(Path(forerun.__file__).parent, quiet=2)  # as pip does for any install but an editable one
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")
     machine = f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"

@@ -21,7 +21,7 @@ import sys, duckdb
 with duckdb.connect(sys.argv[1]) as connection, open(sys.argv[2], encoding="utf-8") as script:
     connection.execute(script.read())
 """
-# forerun runs with these too, so none of its gain comes from a setting.
+# What a careful user of plain DuckDB would set.
 _SETTINGS = ("SET enable_progress_bar = false", "SET TimeZone = 'UTC'", "SET parquet_metadata_cache = true")
 
 

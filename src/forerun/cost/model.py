@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import log2
 
@@ -72,6 +72,11 @@ class Estimate:
     source_rows: float
     work: Work
 
+    def including(self, inner: Sequence[Estimate]) -> Estimate:
+        """For one statement that also computes the shared nodes below. It is recorded under no fingerprint."""
+        seconds, memory = self.seconds + sum(e.seconds for e in inner), self.memory + sum(e.memory for e in inner)
+        return Estimate("", self.rows, seconds, memory, self.source_rows, {}) if inner else self
+
 
 def words(column_types: Iterable[str]) -> float:
     return sum(max(4, types.width(type)) for type in column_types) / 8
@@ -120,6 +125,9 @@ class CostModel:
         self.copies: dict[str, frozenset[tuple[str, str]]] = {}
         """The columns of each relation that are taken to be in memory."""
         self._costs: dict[str, float] = {}
+
+    def knows(self, node: Node) -> bool:
+        return node.fingerprint in self._costs
 
     def rows(self, node: Node) -> float:
         return self.cardinalities.size(node).rows

@@ -74,6 +74,12 @@ class Statistics:
         self._answers: dict[object, list[tuple[Any, ...]]] = {}
         self._distinct: dict[object, float | None] = {}
 
+    def without_samples(self) -> Statistics:
+        """The same relations, known by their metadata alone."""
+        rough = Statistics(self._connection)
+        rough.relations, rough._samples, rough.sampling = self.relations, self._samples, False
+        return rough
+
     @property
     def questions(self) -> int:
         return len(self._answers)

@@ -23,6 +23,7 @@ _ON_EACH_CONNECTION = (
 )
 _SETTINGS = {
     "parquet_metadata_cache": True,
+    "disable_parquet_prefetching": True,  # for local files it only adds a copy: a scan takes a fifth longer
     # A checkpoint rewrites the tables in memory too. The warehouse gets one when it is closed.
     "checkpoint_threshold": "1TB",
     # Over tables, whose statistics it misreads, it can be 30 times slower. `aggregate_before_join` does its job.

@@ -83,7 +83,7 @@ def reading_copies(tree: Node, copies: Iterable[Scan], needed: Node | None = Non
     for copy in copies:
         stored = Shared(copy, COPY, step=copy.step)
         places = dict(zip(copy.schema, stored.columns, strict=True))
-        narrow = scans_in([needed])[copy.relation] if needed else None
+        narrow = [n for n in walk([needed] if needed else []) if isinstance(n, Scan) and n.relation == copy.relation]
         for scan in walk([tree], until_shared):
             if isinstance(scan, Scan) and scan.relation == copy.relation:
                 if all(column in places for each in narrow or [scan] for column in each.schema):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -121,9 +121,11 @@ class Forest:
     def _roots(self) -> Iterable[Node]:
         return (self.trees[name] for name in sorted(name for name in self.trees if isinstance(name, int)))
 
-    def shared_nodes(self) -> list[Shared]:
-        """Each before those that it reads."""
-        return [node for node in walk(self._roots(), self._below) if isinstance(node, Shared)][::-1]
+    def shared_nodes(self, priority: Callable[[Node], float] = lambda root: 0) -> list[Shared]:
+        """Each before those that it reads, and otherwise by the priority of the roots above."""
+        return [node for node in walk(sorted(self._roots(), key=priority), self._below) if isinstance(node, Shared)][
+            ::-1
+        ]
 
     def new_shared(self, body: Node, step: str) -> Shared:
         """A shared node for `body` that stands for no other tree here."""

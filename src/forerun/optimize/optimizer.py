@@ -12,22 +12,27 @@ from forerun.optimize.copies import decode_source_once, gain, scans_in
 from forerun.optimize.driver import Driver
 from forerun.optimize.exhaustive import MOST_VERSIONS, search_exhaustively
 from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, shared_in, with_sharing
-from forerun.optimize.rule import Rewrite, Version, rewrites_in
+from forerun.optimize.rule import RULES, Rewrite, Version, rewrites_in
 from forerun.optimize.search import MARGIN, Search
 from forerun.optimize.sharing.parts import Parts
 from forerun.optimize.sharing.proposals import RISK, Proposer
 from forerun.optimize.sharing.selection import share_common_work
 from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, Shared
+from forerun.plan.properties import is_blocking
 from forerun.plan.traverse import replaced, until_shared, walk
 
 _SAMPLED_FROM_SECONDS = 0.05
-_MOST_PER_SCAN = 15
-"""A guess from metadata can make a join explode: for the budget, a plan costs at most so many times its scans."""
-_SECONDS_AT_ONE = 0.25
+_MOST_WORK_PER_ROW = 100
+"""A guess from metadata can make a join explode: for the budget, a source's row costs at most so many words."""
+_STREAMED_MARGIN = 1.5
+"""DuckDB passes a reader's join keys down through joins, and skips rows by them, which the model does not count."""
+_FEW_READERS = 2
+_SECONDS_AT_ONE = 0.2
 """Planning time grows with the root of the run's cost, as the first rewrites found are the ones that save most."""
 _LEAST_SECONDS = 0.1
 _NOTHING_SECONDS = 0.003
 _NEGLIGIBLE_SHARE = 0.003
+_NEGLIGIBLE_PER_TREE = 0.0007
 
 
 class Optimized(NamedTuple):
@@ -41,7 +46,7 @@ class Optimized(NamedTuple):
     searched: Mapping[Node, Node]
     """For each tree of `roots`, the form under which the search estimated it, and under which it is recorded."""
     untouched: frozenset[int]
-    """The positions of the roots that read no shared node, and on which no choice was made."""
+    """The positions of the roots that share nothing with another, and that got only rewrites which DuckDB makes too."""
     copies: tuple[Scan, ...]
 
 
@@ -51,28 +56,53 @@ def _rewritten(change: Change, rewrite: Callable[[Node], Version]) -> Change:
     return Change(trees, (change.trail, *(version.trail for version in versions.values())))
 
 
+def _streams(tree: Node) -> bool:
+    return not any(map(is_blocking, walk([tree], until_shared)))
+
+
+def _untouched(roots: Sequence[Node], rewrites: Sequence[Rewrite]) -> frozenset[int]:
+    plain = (readers.share_under_union_of_needs.__name__, readers.compute_in_each_reader.__name__)
+    changed = {r.step for r in rewrites if RULES[r.rule].by_cost and r.rule not in plain}
+    owners: dict[Node, int] = {}
+    sharing: set[int] = set()
+    for position, root in enumerate(roots):
+        for node in walk([root], lambda node: () if node in owners else node.inputs):
+            if isinstance(node, Shared) and owners.setdefault(node, position) != position:
+                sharing |= {position, owners[node]}
+            elif node.step in changed and not isinstance(node, Scan):
+                sharing.add(position)
+    return frozenset(range(len(roots))) - sharing
+
+
 class Optimizer:
-    """`new_model` gives a cost model with nothing estimated yet."""
+    """`new_model` gives a cost model with nothing estimated yet, which samples the data if it is told to."""
 
     def __init__(
-        self, roots: Sequence[Node], new_model: Callable[[], CostModel], disabled: Collection[str] = ()
+        self, roots: Sequence[Node], new_model: Callable[[bool], CostModel], disabled: Collection[str] = ()
     ) -> None:
         self.driver = Driver(disabled)
         self._start = Forest.of(with_sharing(roots))
         self._start.apply(_rewritten(Change(dict(self._start.trees)), self.driver.simplify))
         scans = [node for node in walk(self._start.trees.values(), until_shared) if isinstance(node, Scan)]
-        # Sampling and searching get a share of what the run would cost by metadata alone.
-        self.model = new_model()
-        self.model.statistics.sampling = False
-        seconds = sum(map(self.model.cost, self._start.trees.values()))
-        seconds = min(seconds, _MOST_PER_SCAN * sum(map(self.model.cost, scans)))
-        if seconds > _SAMPLED_FROM_SECONDS and self.model.noise is None:
-            self.model = new_model()
-            self.model.statistics.sampling = True
-        self._seconds = _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds) if self.model.noise is None else 1
-        self._least = max(_NOTHING_SECONDS, _NEGLIGIBLE_SHARE * seconds) if self.model.noise is None else 0
+        # Metadata alone says how long to search and where, and prices what the search does not reach.
+        self.model = self._rough = new_model(False)
+        seconds = sum(map(self._stake, self._start.trees.values()))
+        is_noisy = self.model.noise is not None
+        if seconds > _SAMPLED_FROM_SECONDS and not is_noisy:
+            self.model = new_model(True)
+        self._seconds = 2 if is_noisy else _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds)
+        negligible = min(_NEGLIGIBLE_SHARE * seconds, _NEGLIGIBLE_PER_TREE * len(self._start.trees))
+        self._least = 0 if is_noisy else max(_NOTHING_SECONDS, negligible)
         self._parts = Parts(scans)
         self._copies: list[Scan] = []
+
+    def _stake(self, tree: Node) -> float:
+        rough = self._rough
+        most = _MOST_WORK_PER_ROW * rough.cardinalities.source_rows(tree) * rough.prices["decode"] / rough.threads
+        return min(rough.cost(tree), most)
+
+    def model_of(self, tree: Node) -> CostModel:
+        return self.model if self.model.knows(tree) else self._rough
 
     def assume_copies(self, there: Sequence[Scan] | None, room: float) -> Iterator[Scan]:
         """Gives the sources worth copying into `room` bytes, unless some are `there`. The search counts on them."""
@@ -80,26 +110,40 @@ class Optimizer:
             for copy in decode_source_once(self._start.trees.values(), self.model, room):
                 self._copies.append(copy)
                 yield copy
-        self.model.copies = {copy.relation: frozenset(copy.schema) for copy in there or self._copies}
+        self.model.copies = self._rough.copies = {
+            copy.relation: frozenset(copy.schema) for copy in there or self._copies
+        }
 
     def _begin(self, least: float) -> None:
         self._search = Search(self.driver, self.model, least)
         self._proposer = Proposer(self._search, self._parts)
 
     def heuristic(self) -> Optimized:
-        """Settles each shared node from the outputs down, then each tree, then what trees have in common."""
+        """Settles each shared node from the outputs down, then each tree, then what trees have in common.
+
+        The costliest go first, as time may run out.
+        """
         forest = self._start.copy()
         self._begin(self._least)
         self._search.allow(self._seconds / 2)
-        for shared in forest.shared_nodes():
+        for shared in forest.shared_nodes(self._stake_below):
+            if shared in forest.trees and len(many := forest.readers(shared)) > _FEW_READERS:
+                # Readers that are alike become one, whose filters and joins can then reach the work below.
+                forest.apply(share_common_work(self._search, self._proposer, forest, many))
             if shared in forest.trees:
                 forest.apply(self._decide(forest, shared))
         self._search.allow(self._seconds / 4)
-        costliest_first = dict(sorted(forest.trees.items(), key=lambda item: -self.model.cost(item[1])))
+        costliest_first = dict(sorted(forest.trees.items(), key=lambda item: -self._stake(item[1])))
         forest.apply(self._improved(forest, Change(costliest_first), share=False))
         self._search.allow(self._seconds / 4)
-        forest.apply(self._improved(forest, Change(dict(forest.trees)), share=True))
+        reached = {
+            name: tree for name, tree in forest.trees.items() if self.model.knows(tree) or not self._search.ran_out
+        }
+        forest.apply(self._improved(forest, Change(reached), share=True))
         return self._result(forest, self._search.versions, self._search.ran_out)
+
+    def _stake_below(self, tree: Node) -> float:
+        return self._stake(tree) + sum(self._stake(self._start.trees[shared]) for shared in set(shared_in(tree)))
 
     def exhaustive(self, cap: int = MOST_VERSIONS) -> Optimized:
         """Where the cap is hit, the heuristic search's plan is taken if it is the cheaper."""
@@ -112,19 +156,19 @@ class Optimizer:
 
     def _result(self, forest: Forest, versions: int, capped: bool) -> Optimized:
         roots, searched = forest.resolved()
-        untouched = [i for i, root in enumerate(roots) if root == self._start.trees[i] and not shared_in(root)]
         scans = scans_in(forest.trees.values())
         copies = tuple(
             c for c in self._copies if self.model.noise is not None or gain(c, scans[c.relation], self.model) > 1
         )
         rewrites = [*rewrites_in(forest.trails), *(Rewrite(decode_source_once.__name__, c.step) for c in copies)]
-        cost = self._cost(forest) + sum(map(self.model.copying, copies))
-        return Optimized(roots, rewrites, cost, versions, capped, searched, frozenset(untouched), copies)
+        cost = self._cost(forest, self.model_of) + sum(map(self.model.copying, copies))
+        return Optimized(roots, rewrites, cost, versions, capped, searched, _untouched(roots, rewrites), copies)
 
-    def _cost(self, plan: Forest | Change) -> float:
+    def _cost(self, plan: Forest | Change, model_of: Callable[[Node], CostModel] | None = None) -> float:
         def price(name: TreeName, tree: Node) -> float:
             is_kept = isinstance(name, Shared) and not isinstance(tree, Shared)
-            return self.model.cost(tree) + (RISK * self.model.storing(tree) if is_kept else 0)
+            model = model_of(tree) if model_of else self.model
+            return model.cost(tree) + (RISK * model.storing(tree) if is_kept else 0)
 
         return sum(price(name, tree) for name, tree in plan.trees.items())
 
@@ -151,7 +195,7 @@ class Optimizer:
                     return change
         kept = self._options(readers.share_under_union_of_needs, forest, shared)
         kept = kept or [Change({shared: body, **forest.readers(shared)})]
-        if not self._search.is_worthwhile(self.model.cost(body) + self.model.storing(body)):
+        if not (self._search.has_time and self._search.matters(self.model.cost(body) + self.model.storing(body))):
             return self._by_rule_of_thumb(forest, shared, kept[0])
 
         def cost(change: Change, share: bool = False) -> float:
@@ -161,14 +205,16 @@ class Optimizer:
         # What the readers go on to share among themselves counts, or fusing a step into many could never win.
         fused = [(cost(c, share=True), c) for c in self._options(readers.compute_in_each_reader, forest, shared)]
         reduced = [(cost(c), c) for c in self._options(readers.join_before_shared_step, forest, shared)]
-        return min([*((MARGIN * cost(c), c) for c in kept), *fused, *reduced], key=lambda pair: pair[0])[1]
+        margin = _STREAMED_MARGIN if _streams(body) else MARGIN
+        return min([*((margin * cost(c), c) for c in kept), *fused, *reduced], key=lambda pair: pair[0])[1]
 
     def _by_rule_of_thumb(self, forest: Forest, shared: Shared, kept: Change) -> Change:
-        """A step that only filters and renames a scan is not worth a copy, nor one that is quicker to redo."""
+        """A step that only filters and renames a scan is not worth keeping, nor one that is quicker to redo."""
         body = next(iter(kept.trees.values()))
+        model = self.model_of(body)
         repeats = sum(shared_in(tree).count(shared) for tree in forest.readers(shared).values()) - 1
         is_plain = all(isinstance(node, Scan | Filter | Project) for node in walk([body], until_shared))
-        if is_plain or RISK * self.model.storing(body) > _NOTHING_SECONDS + repeats * self.model.cost(body):
+        if is_plain or (_streams(body) and RISK * model.storing(body) > _NOTHING_SECONDS + repeats * model.cost(body)):
             return next(iter(self._options(readers.compute_in_each_reader, forest, shared)), kept)
         return kept
 

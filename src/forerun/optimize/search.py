@@ -10,8 +10,8 @@ from forerun.optimize.rule import Version
 from forerun.plan.nodes import Node, Project
 from forerun.plan.traverse import rebuilt, until_shared
 
-_SECONDS_PER_NODE = 6e-5
-_SECONDS_PER_QUESTION = 1.2e-3
+_SECONDS_PER_NODE = 1.1e-4
+_SECONDS_PER_QUESTION = 2e-3
 MARGIN = 0.96
 """Estimates are rough: a version must promise at most this share of the cost of the one that it replaces."""
 _FOLLOWED = 2
@@ -56,9 +56,9 @@ class Search:
         if node.fingerprint not in self._best:
             start = self.driver.simplify(node)
             self._best[node.fingerprint] = start
+            if not self.has_time:
+                return self._best.pop(node.fingerprint)
             if until_shared(start.node) and self.matters(self.model.cost(start.node)):
-                if not self.has_time:
-                    return self._best.pop(node.fingerprint)
                 self._best[node.fingerprint] = self._improve(start.node).after(start.trail)
         return self._best[node.fingerprint]
 

@@ -13,7 +13,7 @@ from forerun.plan.nodes import Scan
 from forerun.run.computing import Computer
 from forerun.run.context import Context
 from forerun.run.execution import Execution
-from forerun.run.learning import actual_of, refit
+from forerun.run.learning import PROBE, actual_of, refit
 from forerun.run.planning import Plan, Target, choose
 from forerun.run.progress import Progress
 from forerun.run.reports import Calibration, Price
@@ -58,7 +58,7 @@ def calibrate(context: Context, progress: Progress) -> Calibration:
             query = text.graft(relations.binder.lift(text).query, {"t": Scan(relation, "t", schema)})
             chosen = Plan([Target(lifter, "", query)], choose(relations, [query]))
             for done in Execution(context.engine, chosen, [scratch_table()], [0], progress).run().done.values():
-                estimate = replace(done.estimate, fingerprint=f"calibration {number}")
+                estimate = replace(done.estimate, fingerprint=f"{PROBE}{number}")
                 actuals.append(actual_of(estimate, done, context.engine.threads))
     prices = refit(context.history, actuals)
     relations.plans.clear()

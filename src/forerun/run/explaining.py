@@ -98,8 +98,8 @@ def explain(context: Context, analyze: bool) -> Explanation:
         chosen, outcome = plan(targets), Outcome()
     written = [target.query.node for target in chosen.targets]
     choice, actual = chosen.choice, {f.shared or f.node: done.rows for f, done in outcome.done.items()}
-    computer.relations.statistics.sampling = choice.sampled
-    model = cost_model(computer.relations)
+    model = cost_model(computer.relations, choice.sampled)
+    model.copies = {copy.relation: frozenset(copy.schema) for copy in choice.copies}
     return Explanation(
         before=_view("lift", chosen, model, written, {}),
         after=_view("rewrite", chosen, model, [query.node for query in choice.results], actual),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from forerun.cost.learning import Observation, fit
+from forerun.cost.learning import Observation, refitted
 from forerun.cost.model import Estimate
 from forerun.run.execution import Done, Outcome
 from forerun.run.planning import Plan
 from forerun.store.history import Actual, History
 
+PROBE = "probe "
 _NOTICEABLE_SECONDS = 0.02
 _FITTED = 300
 
@@ -27,8 +28,9 @@ def actual_of(estimate: Estimate, done: Done, threads: int) -> Actual:
 
 def refit(history: History, actuals: Iterable[Actual]) -> dict[str, float]:
     history.record(actuals)
-    telling = [actual for actual in history.actuals() if actual.work][-_FITTED:]
-    history.set_prices(prices := fit([Observation(a.work, a.seconds * a.threads) for a in telling]))
+    telling = {a.fingerprint: Observation(a.work, a.seconds * a.threads) for a in history.actuals() if a.work}
+    probes = [telling.pop(name) for name in list(telling) if name.startswith(PROBE)]
+    history.set_prices(prices := refitted(probes, list(telling.values())[-_FITTED:]))
     return prices
 
 
@@ -39,9 +41,10 @@ def learn(plan: Plan, outcome: Outcome) -> None:
     noticed = [done for f, done in outcome.done.items() if done.own_seconds > _NOTICEABLE_SECONDS and not f.is_copy]
     if not noticed or lifter.as_written or context.options.cost_noise is not None:
         return
-    refit(context.history, (actual_of(done.estimate, done, context.engine.threads) for done in noticed))
+    threads = context.engine.threads
+    refit(context.history, (actual_of(done.estimate, done, threads) for done in noticed if done.estimate.fingerprint))
     total = sum(done.own_seconds for done in outcome.done.values())
     unforeseen = sum(done.own_seconds for done in noticed if done.own_seconds > 3 * done.estimate.seconds)
-    if outcome.replans or unforeseen > max(0.2, total / 4):
+    if (outcome.replans and plan.seconds < total / 10) or unforeseen > max(0.2, total / 4):
         relations.plans.drop(plan.key)
         relations.plans.save()

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import log2
 
 from forerun.cost.model import DEFAULT_PRICES, CostModel, Estimate
@@ -70,20 +70,29 @@ class Plan:
     @cached_property
     def fragments(self) -> dict[Fragment, Estimate]:
         """Each after those that it needs."""
-        copies = self.choice.copies
-        fragments = [over_copies(self._as_text(fragment), list(copies)) for fragment in cut(self.choice.results)]
-        return {copying(c): e for c, e in copies.items()} | dict(zip(fragments, self.choice.estimates, strict=True))
+        copies, wanted = self.choice.copies, set[Shared | None]()
+        estimates = dict(zip(cut(self.choice.results), self.choice.estimates, strict=True))
+        by_shared = {fragment.shared: estimate for fragment, estimate in estimates.items()}
+        kept: dict[Fragment, Estimate] = {}
+        for fragment, estimate in reversed(estimates.items()):
+            if fragment.result is not None or fragment.shared in wanted:
+                if text := self._as_text(fragment):
+                    inner = [by_shared[node] for node in walk([fragment.node]) if isinstance(node, Shared)]
+                    fragment, estimate = text, estimate.including(inner)
+                wanted |= fragment.needs
+                kept[over_copies(fragment, list(copies))] = estimate
+        return {copying(copy): estimate for copy, estimate in copies.items()} | dict(reversed(kept.items()))
 
-    def _as_text(self, fragment: Fragment) -> Fragment:
+    def _as_text(self, fragment: Fragment) -> Fragment | None:
         """A lone step that no rewrite improves runs as it was written."""
         if fragment.result is None or fragment.result not in self.choice.unimproved:
-            return fragment
+            return None
         lifter, key = self.targets[fragment.result].lifter, self.targets[fragment.result].key
         if key not in lifter.lifted or isinstance(fragment.node, Scan | Opaque):
-            return fragment
+            return None
         written = lifter.written(lifter.texts[key], fragment.query.schema)
         is_lone = all(isinstance(node, Scan) for node in written.node.inputs)
-        return replace(fragment, query=written, lifted=fragment.node) if is_lone else fragment
+        return replace(fragment, query=written, lifted=fragment.node) if is_lone else None
 
     def again(
         self, fragments: Sequence[Fragment], stored: Mapping[Shared, tuple[str, int]]
@@ -117,13 +126,12 @@ class Plan:
         ]
 
 
-def cost_model(relations: Relations) -> CostModel:
+def cost_model(relations: Relations, sampling: bool) -> CostModel:
     """With what the project's history has taught, and nothing estimated yet."""
     context = relations.context
     prices = {**DEFAULT_PRICES, **context.history.prices()}
-    return CostModel(
-        relations.statistics, context.engine.threads, prices, relations.recorded, context.options.cost_noise
-    )
+    statistics = relations.statistics if sampling else relations.statistics.without_samples()
+    return CostModel(statistics, context.engine.threads, prices, relations.recorded, context.options.cost_noise)
 
 
 def _over(queries: Sequence[Query], nodes: Sequence[Node]) -> list[Query]:
@@ -153,24 +161,24 @@ def choose(
     context, nodes = relations.context, [query.node for query in queries]
     options = context.options
     if as_written:
-        relations.statistics.sampling = False
-        results, model = _over(queries, with_sharing(nodes)), cost_model(relations)
+        results, model = _over(queries, with_sharing(nodes)), cost_model(relations, sampling=False)
         return Choice(results, [model.estimate(fragment.node) for fragment in cut(results)])
     with _no_garbage_collection():
-        optimizer = Optimizer(nodes, lambda: cost_model(relations), options.disable)
+        optimizer = Optimizer(nodes, partial(cost_model, relations), options.disable)
         for copy in optimizer.assume_copies(copies, _COPIES_SHARE * context.engine.memory):
             if ahead:
                 relations.ahead.start(copy)
         found = optimizer.exhaustive() if options.search == "exhaustive" else optimizer.heuristic()
         relations.ahead.keep_only(found.copies)
         results, model = _over(queries, found.roots), optimizer.model
-        estimates = [model.estimate(found.searched.get(f.node, f.node)) for f in cut(results)]
+        trees = [found.searched.get(fragment.node, fragment.node) for fragment in cut(results)]
+        estimates = [optimizer.model_of(tree).estimate(tree) for tree in trees]
     unimproved = frozenset(position for position in found.untouched if options.cost_noise is None)
     made = {copy: model.estimate_copy(copy) for copy in found.copies}
     return Choice(
         results,
         estimates,
-        relations.statistics.sampling,
+        model.statistics.sampling,
         found.rewrites,
         found.versions,
         found.capped,
