@@ -98,6 +98,13 @@ def _trace(expr: Expr, size: Size) -> Trace:
     return Trace(populations.pop(), substitute(expr, values), most)
 
 
+def _was_tested(condition: Expr, node: Node) -> bool:
+    """The readers of a shared node test again what it may have tested for all of them."""
+    while isinstance(node, Shared) or (isinstance(node, Project) and node.only_picks):
+        condition, node = substitute(condition, node.expressions or node.columns), node.input
+    return isinstance(node, Filter) and condition in node.conditions
+
+
 def _combinations(factors: Sequence[float]) -> float:
     return min(1e30, max(1.0, prod(factors)))
 
@@ -146,6 +153,7 @@ class Cardinalities:
             case Shared():
                 return Size(*below[:3])
             case Filter(input, conditions):
+                conditions = tuple(condition for condition in conditions if not _was_tested(condition, input))
                 ranges = [c for c in conditions if isinstance(c, Call) and c.name in _RANGES and len(c.columns) == 1]
                 ranges = [c for c in ranges if self._is_sorted(input, below, c.args[0])]
                 return self._filter(below, conditions)._replace(unskipped=self._filter(below, ranges).rows / below.rows)

@@ -8,6 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from forerun.optimize.forest import Change, Forest
+from forerun.optimize.rule import RULES, Rewrite, rewrites_in
 
 MOST_VERSIONS = 2000
 
@@ -21,18 +22,24 @@ class Found(NamedTuple):
 def search_exhaustively(
     start: Forest, moves: Callable[[Forest], Iterable[Change]], cost: Callable[[Forest], float], cap: int
 ) -> Found:
-    """A version is known by its fingerprints, so each is visited once. The cheapest go first, for when the cap is hit."""
+    """A version is known by its fingerprints, so each is visited once. The cheapest go first, in case of the cap.
+
+    On the way to a version no rule is chosen twice for one step, or splitting and merging would never end.
+    """
     numbers = count()
     seen = {start.identity()}
-    waiting = [best := (cost(start), next(numbers), start)]
+    waiting = [best := (cost(start), next(numbers), start, frozenset[Rewrite]())]
     while waiting:
-        forest = heapq.heappop(waiting)[2]
+        _, _, forest, chosen = heapq.heappop(waiting)
         for change in moves(forest):
+            choices = {rewrite for rewrite in rewrites_in(change.trail) if RULES[rewrite.rule].by_cost}
+            if not chosen.isdisjoint(choices):
+                continue
             (version := forest.copy()).apply(change)
             if (identity := version.identity()) not in seen:
                 if len(seen) >= cap:
                     return Found(best[2], len(seen), capped=True)
                 seen.add(identity)
-                heapq.heappush(waiting, entry := (cost(version), next(numbers), version))
+                heapq.heappush(waiting, entry := (cost(version), next(numbers), version, chosen | choices))
                 best = min(best, entry)
     return Found(best[2], len(seen), capped=False)

@@ -146,12 +146,12 @@ class Optimizer:
         return self._stake(tree) + sum(self._stake(self._start.trees[shared]) for shared in set(shared_in(tree)))
 
     def exhaustive(self, cap: int = MOST_VERSIONS) -> Optimized:
-        """Where the cap is hit, the heuristic search's plan is taken if it is the cheaper."""
+        """The heuristic search's plan is taken if it is the cheaper, as it can be where the cap is hit."""
         self._begin(0)
         found = search_exhaustively(self._start, self._moves, self._cost, cap)
         result = self._result(found.forest, found.versions, found.capped)
-        if found.capped and (other := self.heuristic()).cost < result.cost:
-            return other._replace(versions=found.versions, capped=True)
+        if (other := self.heuristic()).cost < result.cost:
+            return other._replace(versions=found.versions, capped=found.capped)
         return result
 
     def _result(self, forest: Forest, versions: int, capped: bool) -> Optimized:

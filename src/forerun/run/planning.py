@@ -51,6 +51,8 @@ class Choice:
     """The results that got only the rewrites that DuckDB makes by itself."""
     copies: Mapping[Scan, Estimate] = field(default_factory=dict)
     """The columns of sources that are decoded into memory first."""
+    cost: float = 0
+    """What the search minimized."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,8 @@ def _plan(title: str, view: PlanView) -> Iterator[str]:
 def rewrites(report: Explanation) -> Iterator[str]:
     found = "from the cache" if report.cached else f"in {duration(report.planning_seconds)}"
     stopped = {"exhaustive": "; it stopped at its cap", "heuristic": "; it used up its time"}[report.search]
-    yield f"Rewrites ({report.search} search: {count(report.versions, 'version')} weighed, {found}{stopped * report.capped})"
+    weighed = f"{count(report.versions, 'version')} weighed"
+    yield f"Rewrites ({report.search} search: {weighed}, {found}{stopped * report.capped})"
     for use in report.rewrites:
         steps = ", ".join(use.steps[:_MOST_STEPS]) + ", …" * (len(use.steps) > _MOST_STEPS)
         yield f"  {use.rule} [{use.transition}]{f' in {steps}' * bool(steps)}\n      {use.summary}"

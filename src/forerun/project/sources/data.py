@@ -12,7 +12,7 @@ from forerun.project.sources.manifest import Access
 from forerun.project.sources.raw import file_list
 from forerun.sql import quoting
 
-_SPOTS = 8
+_SPOTS = 12
 _MOST_BRANCHES = 16
 
 
