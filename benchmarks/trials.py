@@ -82,6 +82,6 @@ def attempt(case: Case, runs: int, work: Path) -> Trial:
         project = fr.Project(pipeline.write_project(work / search))
         plan = project.explain(search=search)
         gain = 1 - _seconds(project, runs, search=search) / baseline
-        found[search] = Found(gain, plan.after.seconds, plan.versions, plan.capped, plan.planning_seconds)
+        found[search] = Found(gain, plan.cost, plan.versions, plan.capped, plan.planning_seconds)
         differs |= bool(differences(project.path / "warehouse.duckdb", plain.path / "warehouse.duckdb"))
     return Trial(case, baseline, found, differs)

@@ -107,6 +107,7 @@ def explain(context: Context, analyze: bool) -> Explanation:
         fragments=_fragments(chosen, outcome),
         as_text={name: why for lifter in lifters for name, why in lifter.declined().items()},
         search=context.options.search,
+        cost=round(choice.cost, 6),
         versions=choice.versions,
         capped=choice.capped,
         cached=chosen.cached,

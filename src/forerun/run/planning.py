@@ -186,6 +186,7 @@ def choose(
         found.capped,
         unimproved,
         made,
+        found.cost,
     )
 
 

@@ -192,6 +192,8 @@ class Explanation(Report):
     rewrites: list[RewriteUse]
     fragments: list[FragmentView]
     as_text: dict[str, str]
+    cost: float
+    """What the search minimized: estimated seconds, with storing counted as a risk."""
     versions: int
     """How many versions of the plan or its parts the search weighed."""
     search: str = "heuristic"
