@@ -12,7 +12,18 @@ from pathlib import Path
 import psutil
 
 import forerun
-from benchmarks import experiments, generated, nothing, peaks, peaks8, regenerated, tpcds
+from benchmarks import (
+    experiments,
+    generated,
+    late_returns,
+    long_history,
+    nothing,
+    peaks,
+    peaks8,
+    regenerated,
+    tpcds,
+    tpch,
+)
 
 BENCHMARKS = {
     "peaks": peaks,
@@ -22,6 +33,9 @@ BENCHMARKS = {
     "regenerated": regenerated,
     "generated": generated,
     "experiments": experiments,
+    "late_returns": late_returns,
+    "long_history": long_history,
+    "tpch": tpch,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 

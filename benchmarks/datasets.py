@@ -26,7 +26,7 @@ def add_data_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, default=_DEFAULT, metavar="DIR", help=words)
 
 
-def _folder(data: Path, name: str, landmark: str, make: Callable[[Path], object]) -> Path:
+def made_once(data: Path, name: str, landmark: str, make: Callable[[Path], object]) -> Path:
     """`data` if the file `landmark` is in it, else its folder `name`, which appears only once it is complete."""
     data = data.resolve()
     if (data / landmark).exists():
@@ -48,7 +48,7 @@ def count_rows(pipeline: Pipeline, source: str) -> int:
 
 
 def peak_detection(data: Path, calls: int) -> Pipeline:
-    folder = _folder(data, f"calls{calls}", "voronoi.parquet", lambda into: generate(into, calls))
+    folder = made_once(data, f"calls{calls}", "voronoi.parquet", lambda into: generate(into, calls))
     return Pipeline(
         {"calls": folder / "calls" / "*.parquet", "voronoi": folder / "voronoi.parquet"},
         {path.stem: path.read_text() for path in sorted((_PEAKS / "steps").glob("*.sql"))},
@@ -63,7 +63,7 @@ def tpc_tables(suite: str, data: Path, scale: float) -> dict[str, Path]:
         command = [str(Path(sys.executable).with_name("tpcgen-cli")), f"tpc{suite}", "parquet", "-s", f"{scale:g}"]
         subprocess.run([*command, "--output-dir", str(into)], check=True, stdout=subprocess.DEVNULL)
 
-    folder = _folder(data, f"{suite}{scale:g}", "lineitem.parquet" if suite == "h" else "store_sales.parquet", make)
+    folder = made_once(data, f"{suite}{scale:g}", "lineitem.parquet" if suite == "h" else "store_sales.parquet", make)
     return {path.stem: path for path in sorted(folder.glob("*.parquet"))}
 
 
@@ -84,3 +84,27 @@ def web_sales(data: Path, scale: float) -> Tables:
     with duckdb.connect() as connection:
         rows = len(connection.read_parquet(str(tables["web_sales"])))
     return Tables(tables["web_sales"], tables["customer"], rows)
+
+
+SALES_PER_FILE = 2_000_000
+LATEST_RETURN = 12
+
+
+def sales_and_returns(data: Path, files: int, per_file: int = SALES_PER_FILE) -> Path:
+    """A folder of `sales` and one of `returns`. A tenth of the sales come back, 0 to 12 files after their own."""
+
+    def make(into: Path) -> None:
+        for name in ("sales", "returns"):
+            (into / name).mkdir()
+        for number in range(files):
+            first, end = number * per_file, (number + 1) * per_file
+            category, price = "'c' || hash(i) % 50", "(1 + hash(i + 1) % 500)::INTEGER"
+            sales = f"SELECT i AS o_id, {category} AS category, {price} AS price FROM range({first}, {end}) AS t(i)"
+            returns = f"""
+                SELECT i AS o_id, (1 + hash(i + 2) % 30)::INTEGER AS cost
+                FROM range({max(0, first - LATEST_RETURN * per_file)}, {end}, 10) AS t(i)
+                WHERE i // {per_file} + hash(i + 3) % {LATEST_RETURN + 1} = {number}"""
+            for name, select in (("sales", sales), ("returns", returns)):
+                duckdb.sql(select).write_parquet(str(into / name / f"{number:04}.parquet"))
+
+    return made_once(data, f"sales{files}x{per_file}", "sales", make)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -35,6 +35,8 @@ class Contender:
     """Deleted before each run."""
     fault: Callable[[str], str] = lambda output: ""
     """What is wrong with a run that printed this, if anything."""
+    prepare: Callable[[], object] = lambda: None
+    """Called before each run, and not timed."""
 
 
 class Timing(NamedTuple):
@@ -57,15 +59,19 @@ class Target(NamedTuple):
     met: bool
 
 
-def forerun(project: Path, *options: str, name: str = "forerun", first: bool = True) -> Contender:
-    """A `first` run starts with no warehouse, history or cache; any other must find nothing to do."""
-    warehouse, expected = project / "warehouse.duckdb", "full" if first else "unchanged"
+def forerun(
+    project: Path, *options: str, name: str = "forerun", first: bool = True, expected: Collection[str] = ()
+) -> Contender:
+    """A `first` run starts with no warehouse, history or cache; any other must find nothing to do, or as `expected`."""
+    warehouse, expected = project / "warehouse.duckdb", expected or ["full" if first else "unchanged"]
 
     def fault(output: str) -> str:
         report = json.loads(output)
         if report["fallbacks"]:
             return f"fell back on {', '.join(report['fallbacks'])}"
-        return ", ".join(f"{each['name']} was {each['how']}" for each in report["outputs"] if each["how"] != expected)
+        return ", ".join(
+            f"{each['name']} was {each['how']}" for each in report["outputs"] if each["how"] not in expected
+        )
 
     command: list[str | Path] = [Path(sys.executable).with_name("forerun"), "run", project, "--json", *options]
     return Contender(name, command, warehouse, [warehouse, project / ".forerun"] if first else [], fault)
@@ -85,6 +91,7 @@ def run_once(contender: Contender) -> tuple[float, float]:
         if path.is_dir():
             shutil.rmtree(path)
         path.unlink(missing_ok=True)
+    contender.prepare()
     with tempfile.NamedTemporaryFile("r") as report:
         command = [sys.executable, "-IS", _STOPWATCH, report.name, *contender.command]
         done = subprocess.run(command, capture_output=True, text=True)
@@ -111,6 +118,11 @@ def race(contenders: Sequence[Contender], runs: int) -> list[Timing]:
 def faster(ours: Timing, theirs: Timing, times: float) -> Target:
     gain = theirs.time / ours.time
     return Target(f"at least {times:g}x faster than {theirs.name}", f"{gain:.2f}x", gain >= times)
+
+
+def at_most(ours: Timing, theirs: Timing, times: float) -> Target:
+    ratio = ours.time / theirs.time
+    return Target(f"{ours.name} takes at most {times:g}x as long as {theirs.name}", f"{ratio:.2f}x", ratio <= times)
 
 
 def equal(ours: Contender, theirs: Contender, tied: Callable[[str], bool] = lambda table: False) -> Target:

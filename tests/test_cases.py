@@ -16,8 +16,9 @@ from forerun.run.runner import run
 if not (os.getenv("FORERUN_CASES") or os.getenv("CI")):
     pytest.skip("FORERUN_CASES names no folder of cases", allow_module_level=True)
 
-REWRITES, FILES = (
-    tomllib.loads(Path(os.environ["FORERUN_CASES"], name).read_text()) for name in ("rewrites.toml", "files.toml")
+REWRITES, INCREMENTS, FILES = (
+    tomllib.loads(Path(os.environ["FORERUN_CASES"], f"{name}.toml").read_text())
+    for name in ("rewrites", "increments", "files")
 )
 REPEATS = 30_000
 
@@ -27,9 +28,9 @@ def printed(folder):
     return sorted(map(list, rows))
 
 
-@pytest.mark.parametrize("name", REWRITES)
-def test_a_tempting_rewrite_changes_no_result(name, folder):
-    case, files = REWRITES[name], {}
+def play(case, folder, *runs):
+    """Makes each of `runs` after each moment, and gives how `out` was built by the last."""
+    files, hows = {}, []
     columns = {source: [c.strip().split(" ", 1) for c in text.split(", ")] for source, text in case["columns"].items()}
     folder.steps(**case["steps"])
     for moment in case["moments"]:
@@ -44,11 +45,29 @@ def test_a_tempting_rewrite_changes_no_result(name, folder):
         sources = {path.parent.name: f"FROM '{path.parent}/*.parquet'" for path in files}
         with run_steps(sources, case["steps"]) as connection:
             expected = contents(connection, "out")
-        for noise in (None, 0, 1):
-            report = run(folder.root, Options(full=noise is not None, cost_noise=noise))
+        for options in runs:
+            report = run(folder.root, options)
             assert (report.errors, report.fallbacks) == ([], [])
             assert_same(folder.contents("out"), expected)
+        hows.append(report.outputs[-1].how)
     assert printed(folder) == sorted(case["expect"])
+    return hows
+
+
+@pytest.mark.parametrize("name", REWRITES)
+def test_a_tempting_rewrite_changes_no_result(name, folder):
+    play(REWRITES[name], folder, Options(), *(Options(full=True, cost_noise=noise) for noise in (0, 1)))
+
+
+@pytest.mark.parametrize("name", INCREMENTS)
+def test_an_awkward_change_is_right_by_default(name, folder):
+    play(INCREMENTS[name], folder, Options())
+
+
+@pytest.mark.parametrize("name", INCREMENTS)
+def test_an_awkward_change_is_maintained_when_that_is_asked_for(name, folder):
+    later = ["incremental" if moment else "unchanged" for moment in INCREMENTS[name]["moments"][1:]]
+    assert play(INCREMENTS[name], folder, Options(incremental=True)) == ["full", *later]
 
 
 def with_file(folder, case):

@@ -46,6 +46,7 @@ SEARCH = click.option(
     show_default=True,
     help="How to look for the cheapest plan.",
 )
+INCREMENTAL = click.option("--incremental", is_flag=True, help="Compute deltas even where recomputing looks quicker.")
 DISABLE = click.option("--disable", multiple=True, metavar="RULE", help="Leave this rule out. May be repeated.")
 
 

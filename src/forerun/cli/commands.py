@@ -10,6 +10,7 @@ import click
 from forerun.cli.calling import (
     AS_WRITTEN,
     DISABLE,
+    INCREMENTAL,
     PARAM,
     SEARCH,
     SELECT,
@@ -50,6 +51,7 @@ def init_command(call: Call) -> None:
 @main.command("run")
 @command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH)
 @click.option("--full", is_flag=True, help="Rebuild the outputs even if nothing has changed.")
+@INCREMENTAL
 def run_command(call: Call) -> None:
     """Bring the outputs up to date."""
     with progress.display() as shown:

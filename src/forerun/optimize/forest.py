@@ -14,6 +14,8 @@ from forerun.plan.traverse import count_readers, fold, rebuilt, stamp, until_sha
 DEEPEST_TREE = 40
 """Deeper trees are cut, which bounds both the nesting of generated SQL and the work of moving one filter."""
 
+PINNED = -2
+"""The serial of a shared node that is never computed twice."""
 _WIDEST_FROM = 500
 
 TreeName = int | Shared

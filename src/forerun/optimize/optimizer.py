@@ -26,7 +26,7 @@ _MOST_WORK_PER_ROW = 100
 """A guess from metadata can make a join explode: for the budget, a source's row costs at most so many words."""
 _STREAMED_MARGIN = 1.5
 """DuckDB passes a reader's join keys down through joins, and skips rows by them, which the model does not count."""
-_FEW_READERS = 2
+_FEW_READERS = 1
 _SECONDS_AT_ONE = 0.2
 """Planning time grows with the root of the run's cost, as the first rewrites found are the ones that save most."""
 _LEAST_SECONDS = 0.1
@@ -75,10 +75,17 @@ def _untouched(roots: Sequence[Node], rewrites: Sequence[Rewrite]) -> frozenset[
 
 
 class Optimizer:
-    """`new_model` gives a cost model with nothing estimated yet, which samples the data if it is told to."""
+    """`new_model` gives a cost model with nothing estimated yet, which samples the data if it is told to.
+
+    Without `search`, rules of thumb settle every choice.
+    """
 
     def __init__(
-        self, roots: Sequence[Node], new_model: Callable[[bool], CostModel], disabled: Collection[str] = ()
+        self,
+        roots: Sequence[Node],
+        new_model: Callable[[bool], CostModel],
+        disabled: Collection[str] = (),
+        search: bool = True,
     ) -> None:
         self.driver = Driver(disabled)
         self._start = Forest.of(with_sharing(roots))
@@ -88,9 +95,10 @@ class Optimizer:
         self.model = self._rough = new_model(False)
         seconds = sum(map(self._stake, self._start.trees.values()))
         is_noisy = self.model.noise is not None
+        seconds *= search
         if seconds > _SAMPLED_FROM_SECONDS and not is_noisy:
             self.model = new_model(True)
-        self._seconds = 2 if is_noisy else _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds)
+        self._seconds = 2 if is_noisy else search * _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds)
         negligible = min(_NEGLIGIBLE_SHARE * seconds, _NEGLIGIBLE_PER_TREE * len(self._start.trees))
         self._least = 0 if is_noisy else max(_NOTHING_SECONDS, negligible)
         self._parts = Parts(scans)
@@ -106,7 +114,7 @@ class Optimizer:
 
     def assume_copies(self, there: Sequence[Scan] | None, room: float) -> Iterator[Scan]:
         """Gives the sources worth copying into `room` bytes, unless some are `there`. The search counts on them."""
-        if there is None and decode_source_once.__name__ not in self.driver.disabled:
+        if there is None and self._seconds and decode_source_once.__name__ not in self.driver.disabled:
             for copy in decode_source_once(self._start.trees.values(), self.model, room):
                 self._copies.append(copy)
                 yield copy

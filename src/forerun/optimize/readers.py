@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, shared_in
+from forerun.optimize.forest import DEEPEST_TREE, PINNED, Change, Forest, TreeName, shared_in
 from forerun.optimize.rule import Rewrite, choice
 from forerun.optimize.rules.columns import Pruner
 from forerun.optimize.rules.joins import implied
@@ -139,7 +139,7 @@ def compute_in_each_reader(forest: Forest, shared: Shared) -> Iterator[Change]:
     Not one whose rows may differ from one evaluation to the next, even by rounding: its readers must agree.
     """
     body, readers = forest.trees[shared], forest.readers(shared)
-    if not properties(body).repeatable and not is_read_once(forest, shared):
+    if (shared.serial == PINNED or not properties(body).repeatable) and not is_read_once(forest, shared):
         return
     if any(isinstance(n, Opaque) and (n.sealed or n.identity) for n in walk([body, *readers.values()], until_shared)):
         return

@@ -169,6 +169,15 @@ def cast(value: Expr, type: str) -> Expr:
     return Call(type, "cast", (value,))
 
 
+def telling_apart(columns: Sequence[Expr]) -> list[Expr]:
+    """What differs between values that are equal and yet not the same, such as `0.0` and `-0.0`."""
+    return [
+        call("signbit", types.BOOLEAN, value) if value.type in types.FLOATS else cast(value, types.VARCHAR)
+        for value in columns
+        if not types.equal_means_same(value.type)
+    ]
+
+
 def _connected(name: str, parts: Iterable[Expr], neutral: Expr) -> tuple[Expr, ...]:
     """The distinct operands. Those that can raise come last, in their written order, as one may guard the next."""
     flat: dict[Expr, None] = {}

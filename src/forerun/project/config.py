@@ -39,6 +39,7 @@ class Settings(_Table, frozen=True):
     timezone: str = "UTC"
     memory_limit: str | None = None
     threads: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
+    state_folder: str = ".forerun/state"
     params: dict[str, Any] = {}
     sources: dict[str, SourceSpec] = {}
     steps: dict[str, StepSettings] = {}

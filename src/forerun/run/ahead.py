@@ -9,7 +9,7 @@ import duckdb
 
 from forerun.engines.duckdb import DuckDB, scratch_table
 from forerun.plan.nodes import Node, Query, Scan
-from forerun.sql.generate import generate
+from forerun.sql.generate import standalone
 
 
 class Ahead:
@@ -22,7 +22,7 @@ class Ahead:
 
     def start(self, copy: Scan) -> None:
         table, connection = scratch_table(), self._engine.cursor()
-        statement = f"CREATE TABLE {table} AS {generate(Query(copy, ()), lambda _: ('', ())).query}"
+        statement = f"CREATE TABLE {table} AS {standalone(Query(copy, ()))}"
         self._started[copy] = table, self._pool.submit(self._run, connection, statement), connection
 
     def _run(self, connection: duckdb.DuckDBPyConnection, statement: str) -> int:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import duckdb
-from msgspec import structs
 
 from forerun.engines.duckdb import disk_full
-from forerun.errors import ForerunError, Place, ProjectError, RunError
+from forerun.errors import Place, ProjectError, RunError
 from forerun.plan.nodes import Limit, Node, Window
 from forerun.plan.traverse import walk
 from forerun.project.sources import load
@@ -19,12 +17,12 @@ from forerun.run import exports
 from forerun.run.computing import Computed, Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
+from forerun.run.maintaining import Maintenance
 from forerun.run.planning import Target
 from forerun.run.progress import Progress
+from forerun.run.publishing import Publisher
 from forerun.run.staleness import SourceMoved
 from forerun.sql.diagnostics import Complaint
-from forerun.store.ledger import Export, Published, file_version
-from forerun.store.warehouse import checksum, staged_table_of
 
 
 def _picks_freely(node: Node) -> bool:
@@ -39,20 +37,21 @@ class Build:
     def __init__(self, context: Context, stale: dict[str, dict[str, str]], progress: Progress) -> None:
         self._context, self._stale, self._progress = context, stale, progress
         self._project = context.project
-        self._checksums: dict[tuple[str, str], str] = {}
         self._foreign: set[tuple[str, str]] = set()
-        self._files: dict[tuple[str, str], Path] = {}
+        self.computer = Computer(context, progress)
+        self.maintenance = Maintenance(self.computer.relations)
+        self._publisher = Publisher(context, self.maintenance.work)
 
-    def run(self, workflows: Sequence[Workflow], may_retry: bool) -> tuple[Computer, Computed]:
+    def run(self, workflows: Sequence[Workflow], may_retry: bool) -> Computed:
         """Where a file changes meanwhile, raises `SourceMoved` if the caller `may_retry`, else fails its readers."""
-        warehouse = self._context.warehouse
+        warehouse, publisher = self._context.warehouse, self._publisher
         try:
             self._foreign = warehouse.tables().keys() - self._context.ledger.by_key().keys()
             self._progress.stage("reading sources")
-            computer = Computer(self._context, self._progress)
-            lifters = [computer.lifter(workflow, list(self._up_to_date(workflow))) for workflow in workflows]
+            lifters = [self.lifter(workflow) for workflow in workflows]
             warehouse.prepare(workflow.name for workflow in workflows)
-            computed = computer.compute(lifters, self._targets, self._table, self._finish)
+            computed = self.computer.compute(lifters, self._targets, publisher.table, publisher.finish)
+            self.maintenance.sources.remember()
             for workflow in workflows:
                 if path := self._context.inputs.moved(workflow, self._stale[workflow.name]):
                     hint = "run again once it is whole"
@@ -61,21 +60,28 @@ class Build:
                     )
                     if may_retry:
                         raise computed.errors[workflow.name]
-            self._publish(workflows, computed)
-            load.sweep(
-                self._project.state / "sources",
-                [s.name for s in self._project.sources.values()],
-                computer.relations.loaded.values(),
-            )
-            return computer, computed
+            self._progress.stage("committing")
+            publisher.publish([(workflow, list(self._stale[workflow.name])) for workflow in workflows], computed)
+            self._sweep_copies()
+            return computed
         except duckdb.Error as error:
             cause = f"cannot write the warehouse: {Complaint.of(error).message}"
             raise disk_full(error) or RunError(cause, Place(warehouse.path.name)) from None
         finally:
-            for file in self._files.values():
+            for file in publisher.files.values():
                 exports.sweep(file)
             with suppress(duckdb.Error):
                 warehouse.sweep()
+
+    def lifter(self, workflow: Workflow) -> Lifter:
+        return self.computer.lifter(workflow, list(self._up_to_date(workflow)))
+
+    def _sweep_copies(self) -> None:
+        """A trial leaves them, as the project's own warehouse may need them."""
+        if not self._context.is_trial:
+            needed = self.maintenance.sources.versions.sweep(self._context.ledger.versions())
+            names = [source.name for source in self._project.sources.values()]
+            load.sweep(self._project.state / "sources", names, self.computer.relations.loaded.values(), needed)
 
     def _prepare(self, workflow: Workflow, key: str) -> None:
         """Makes sure that the output has somewhere to go."""
@@ -84,7 +90,7 @@ class Build:
             message = f"the warehouse has a table {workflow.name}.{step.name} that forerun did not make"
             raise ProjectError(message, Place(step.path), "rename the step, or rename or drop the table")
         if path := self._context.export_path(workflow, key):
-            self._files[workflow.name, key] = path
+            self._publisher.files[workflow.name, key] = path
             exports.prepare(self._project.root, path)
 
     def _up_to_date(self, workflow: Workflow) -> Iterator[str]:
@@ -110,50 +116,6 @@ class Build:
             if not along:
                 for key in stale:
                     self._prepare(workflow, key)
-                return targets
+                return self.maintenance.targets(lifter, targets)
             stale |= along
             lifter.forget_tables(along)
-
-    def _table(self, target: Target) -> str:
-        return staged_table_of(target.lifter.workflow.name, self._project.name_of(target.key))
-
-    def _finish(self, connection: duckdb.DuckDBPyConnection, target: Target) -> None:
-        workflow, table = target.lifter.workflow, self._table(target)
-        self._checksums[workflow.name, target.key] = checksum(connection, table)
-        if path := self._files.get((workflow.name, target.key)):
-            exports.write(connection, table, path)
-
-    def _record(self, workflow: Workflow, key: str, rows: int) -> Published:
-        context, path = self._context, self._files.get((workflow.name, key))
-        return Published(
-            workflow.name,
-            self._project.name_of(key),
-            context.inputs.recipe(workflow, key),
-            rows,
-            self._checksums[workflow.name, key],
-            context.inputs.clock.isoformat(),
-            exports.approve(self._project.root, path, context.earlier_exports) if path else None,
-        )
-
-    def _publish(self, workflows: Sequence[Workflow], computed: Computed) -> None:
-        built: list[Published] = []
-        for workflow in (workflow for workflow in workflows if workflow.name not in computed.errors):
-            try:
-                built += [
-                    self._record(workflow, key, computed.rows[workflow.name, key]) for key in self._stale[workflow.name]
-                ]
-            except ForerunError as error:
-                computed.errors[workflow.name] = error
-        if not built:
-            return
-        self._progress.stage("committing")
-        context = self._context
-        context.commit(context.ledger.with_outputs(built, context.inputs.recipes), built)
-        # A rename changes a file's version, so that is known only now. Until it is stored, the file counts as stale.
-        if placed := [self._place(output, output.export) for output in built if output.export]:
-            context.commit(context.ledger.with_outputs(placed, {}))
-
-    def _place(self, output: Published, export: Export) -> Published:
-        path = self._files[output.workflow, output.name.lower()]
-        exports.aside(path).replace(path)
-        return structs.replace(output, export=Export(export.path, file_version(path)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,14 +15,15 @@ from forerun.project.definition import Definition, Step
 from forerun.project.workflows import Workflow
 from forerun.run.options import Options
 from forerun.run.staleness import Inputs, export_changes
-from forerun.store.cache import make_folder
+from forerun.store.cache import key_of, make_folder
 from forerun.store.history import History
-from forerun.store.ledger import Ledger, LedgerCopy, Published
+from forerun.store.ledger import STATES, Ledger, LedgerCopy, Published
 from forerun.store.lock import run_lock
 
 if TYPE_CHECKING:
     from forerun.engines.duckdb import DuckDB
-    from forerun.store.warehouse import Warehouse
+    from forerun.store.cold import ColdFolder
+    from forerun.store.warehouse import Commit, Warehouse
 
 T = TypeVar("T")
 WAREHOUSE = "warehouse.duckdb"
@@ -38,8 +39,8 @@ class Context:
         self.inputs = Inputs(project)
         self.history = History(project.state)
         own = project.root / WAREHOUSE
-        self._trial = os.path.realpath(options.warehouse or own) != os.path.realpath(own)
-        self.path = Path(os.path.abspath(options.warehouse)) if options.warehouse and self._trial else own
+        self.is_trial = os.path.realpath(options.warehouse or own) != os.path.realpath(own)
+        self.path = Path(os.path.abspath(options.warehouse)) if options.warehouse and self.is_trial else own
         self._write, self._stack, self._in_root = write, stack, False
         self._copy = LedgerCopy(project.state, self.path)
         if write:
@@ -85,9 +86,21 @@ class Context:
         """From here on no other program can write to it, so `ledger` is final."""
         _ = self.warehouse
 
-    def commit(self, ledger: Ledger, built: Sequence[Published] = (), dropped: Sequence[Published] = ()) -> None:
-        self.warehouse.commit(ledger, built, dropped)
+    def commit(self, ledger: Ledger, tables: Commit) -> None:
+        """The states that `ledger` no longer holds are dropped too."""
+        kept = {state.name for state in ledger.states}
+        written = (*tables.built, *(record for record, _ in tables.changed))
+        tables.dropped += [s for s in (*self.ledger.states, *written) if s.workflow == STATES and s.name not in kept]
+        self.warehouse.commit(ledger, tables)
         self.ledger = ledger
+        self.cold_folder.sweep({state.export.path for state in ledger.states if state.export})
+
+    @cached_property
+    def cold_folder(self) -> ColdFolder:
+        from forerun.store.cold import ColdFolder
+
+        folder = self.project.root / os.path.expanduser(self.project.settings.state_folder)
+        return ColdFolder(Path(os.path.abspath(folder)), key_of(os.path.realpath(self.path))[:12])
 
     def _close(self, warehouse: Warehouse, settled: bool) -> None:
         warehouse.close()
@@ -134,7 +147,7 @@ class Context:
 
     def export_path(self, workflow: Workflow, key: str) -> Path | None:
         """A run into another warehouse is a trial, and leaves the project's files alone."""
-        return None if self._trial else workflow.export_path(self.project.root, self.project.steps[key])
+        return None if self.is_trial else workflow.export_path(self.project.root, self.project.steps[key])
 
     def reasons(self, workflow: Workflow) -> dict[str, str]:
         """Why each stale output of `workflow` is stale."""

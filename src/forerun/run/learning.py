@@ -37,9 +37,9 @@ def refit(history: History, actuals: Iterable[Actual]) -> dict[str, float]:
 def learn(plan: Plan, outcome: Outcome) -> None:
     """Records the fragments that took long enough to matter. A plan that was far off is searched for anew."""
     relations = plan.relations
-    context, lifter = relations.context, plan.targets[0].lifter
+    context = relations.context
     noticed = [done for f, done in outcome.done.items() if done.own_seconds > _NOTICEABLE_SECONDS and not f.is_copy]
-    if not noticed or lifter.as_written or context.options.cost_noise is not None:
+    if not noticed or not plan.key or context.options.cost_noise is not None:
         return
     threads = context.engine.threads
     refit(context.history, (actual_of(done.estimate, done, threads) for done in noticed if done.estimate.fingerprint))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 
 from forerun.cost.cardinality import Recorded
 from forerun.cost.statistics import Relation, Statistics
@@ -53,6 +54,7 @@ class Relations:
         self.recorded = {a.fingerprint: Recorded(a.rows, a.seconds, a.source_rows) for a in context.history.actuals()}
         self._lifted = Shelf(context.project.state, "lifted", _KEPT_STEPS)
         self.loaded: dict[str, SourceData] = {}
+        self.by_relation: dict[str, SourceData] = {}
         self._sources: dict[str, Query] = {}
 
     def lift(self, text: Text) -> Lifted:
@@ -75,6 +77,7 @@ class Relations:
             data = load(self.connection, project.root, source.name, source.spec, files, project.state / "sources")
             self.loaded[key] = data
             relation = f"memory.main.{quoting.name(f'source {key}')}"
+            self.by_relation[relation] = data
             self.connection.execute(f"CREATE VIEW {relation} AS {data.select()}")
             query = self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample))
             if source.spec.key:
@@ -85,10 +88,15 @@ class Relations:
         return self._sources[key]
 
     def table(self, table: str, label: str, rows: int) -> Query:
+        scan = self.stored(table, label, rows, schema_of(self.connection, table))
+        return Query(scan, tuple(name for name, _ in scan.schema))
+
+    def stored(self, table: str, label: str, rows: int, schema: Schema) -> Scan:
         def sample(count: int) -> str:
             return f"FROM {table} USING SAMPLE {min(100, 200 * count / max(1, rows)):f} PERCENT (system, 1)"
 
-        return self._scan(table, label, schema_of(self.connection, table), Relation(rows, sample))
+        self.statistics.relations[table] = Relation(rows, sample)
+        return Scan(table, label, schema, step=label)
 
     def _scan(self, relation: str, label: str, schema: Schema, facts: Relation) -> Query:
         self.statistics.relations[relation] = facts
@@ -115,17 +123,19 @@ class Lifter:
         self._context = relations.context
         self._project = relations.context.project
         self._realize = realize
-        self._stored = set(stored)
+        self._clock = relations.context.inputs.clock
+        self._earlier: dict[datetime, Lifter] = {}
+        self.stored = set(stored)
         pivots = [key for key, step in self._project.steps.items() if step.references.data_shaped]
         self._feed_pivots = self._project.upstream(pivots)
 
     def lift(self, keys: Iterable[str]) -> None:
         """Makes sure that `queries` holds `keys`."""
-        needed = self._project.upstream(keys, stop=self._stored) - self.queries.keys()
+        needed = self._project.upstream(keys, stop=self.stored) - self.queries.keys()
         self.queries |= {key: self.relations.source(key) for key in sorted(needed & self._project.sources.keys())}
-        published = self._context.published(self.workflow) if self._stored else {}
+        published = self._context.published(self.workflow) if self.stored else {}
         for key in (key for key in self._project.order if key in needed):
-            if key in self._stored:
+            if key in self.stored:
                 table = table_of(published[key].workflow, published[key].name)
                 self.queries[key] = self.relations.table(table, published[key].name, published[key].rows)
             else:
@@ -135,7 +145,7 @@ class Lifter:
         """The query of a step whose inputs are lifted."""
         text = self.texts[key] = self.text_of(step, reads)
         if step.references.data_shaped:
-            return self._run_now(self.written(text, ()), step.name)
+            return self.run_now(self.written(text, ()), step.name)
         lifted = self.lifted[key] = self.relations.lift(text)
         query = (
             self.written(text, lifted.query.schema) if self.as_written else text.graft(lifted.query, self._rows(text))
@@ -143,12 +153,12 @@ class Lifter:
         # What a PIVOT reads is computed ahead of the plan, so other readers must find the same rows.
         others = len(self._project.readers.get(key, ())) > 1 or key in self.workflow.outputs
         if key in self._feed_pivots and others and not properties(query.node).repeatable:
-            return self._run_now(query, step.name)
+            return self.run_now(query, step.name)
         return query
 
     def text_of(self, step: Step, reads: Iterable[str]) -> Text:
         inputs = tuple((self._project.name_of(read), self.queries[read].schema) for read in reads)
-        setup = setup_of(step, self.workflow, self._context.inputs.clock)
+        setup = setup_of(step, self.workflow, self._clock)
         files = list(self._context.inputs.patterns(self.workflow, step))
         volatile = step.volatility or any("://" in path for path in files)
         sealed = (
@@ -171,7 +181,7 @@ class Lifter:
     def _rows(self, text: Text) -> Mapping[str, Node]:
         return {name.lower(): stamp(self.queries[name.lower()].rows, name) for name, _ in text.inputs}
 
-    def _run_now(self, query: Query, name: str) -> Query:
+    def run_now(self, query: Query, name: str) -> Query:
         table, rows = self._realize(self, query)
         return self.relations.table(table, name, rows)
 
@@ -182,13 +192,23 @@ class Lifter:
 
     def as_text(self) -> Lifter:
         """A lifter of the same workflow that leaves every step as it is written."""
-        return Lifter(self.relations, self.workflow, self._realize, self._stored, as_written=True)
+        return Lifter(self.relations, self.workflow, self._realize, self.stored, as_written=True)
+
+    def at(self, clock: datetime, key: str) -> Lifter | None:
+        """A lifter that has lifted `key` as it was at another time; None where that would run steps."""
+        if not self._feed_pivots.isdisjoint(self._project.upstream([key])):
+            return None
+        if clock not in self._earlier:
+            self._earlier[clock] = Lifter(self.relations, self.workflow, self._realize, self.stored)
+            self._earlier[clock]._clock = clock
+        self._earlier[clock].lift([key])
+        return self._earlier[clock]
 
     def forget_tables(self, keys: Collection[str]) -> None:
         """Has the outputs `keys` computed after all, for themselves and for all that reads them."""
-        for key in self._project.downstream(self._stored.intersection(keys)):
+        for key in self._project.downstream(self.stored.intersection(keys)):
             self.queries.pop(key, None)
-        self._stored.difference_update(keys)
+        self.stored.difference_update(keys)
 
     def declined(self) -> dict[str, str]:
         """The steps that stay text, in whole or in part, and what in them the plan has no node for."""

@@ -17,8 +17,11 @@ class Options:
     params: Mapping[str, object] = field(default_factory=dict)
     warehouse: Path | None = None
     full: bool = False
+    incremental: bool = False
     as_written: bool = False
     disable: Sequence[str] = ()
     search: Search = "heuristic"
     cost_noise: int | None = None
     """Seeds random costs in place of estimated ones, so that tests reach every plan."""
+    strategy: Literal["eager", "hold back", "views"] | None = None
+    """With `incremental`, the strategy to use wherever it applies, so that tests reach each."""

@@ -110,13 +110,21 @@ class Project:
         select: Names = (),
         params: Mapping[str, object] | None = None,
         full: bool = False,
+        incremental: bool = False,
         as_written: bool = False,
         disable: Names = (),
         search: Search = "heuristic",
     ) -> RunReport:
         """Brings the outputs up to date. Raises `RunFailed` if a workflow fails, once the others are published."""
         options = self._with(
-            workflow, select, params, full=full, as_written=as_written, disable=_several(disable), search=search
+            workflow,
+            select,
+            params,
+            full=full,
+            incremental=incremental,
+            as_written=as_written,
+            disable=_several(disable),
+            search=search,
         )
         report = runner.run(self.path, options)
         if report.errors:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from forerun.errors import ForerunError
+from forerun.errors import ForerunError, ProjectError
 from forerun.project.definition import Definition
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run import exports
@@ -19,6 +21,10 @@ from forerun.run.progress import Progress
 from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.run.staleness import SourceMoved
 from forerun.store.history import PastRun
+from forerun.store.ledger import Diverged
+
+if TYPE_CHECKING:
+    from forerun.run.updating import Kept
 
 _ATTEMPTS = 3
 
@@ -26,10 +32,19 @@ _ATTEMPTS = 3
 def run(root: Path, options: Options, progress: Progress | None = None) -> RunReport:
     """Raises where the project is invalid. A workflow that fails is in the report's `errors`."""
     start = time.perf_counter()
-    for attempt in range(1, _ATTEMPTS + 1):
-        with suppress(SourceMoved), opened(root, options, write=True) as context:
-            report = _run_once(context, progress or Progress(), may_retry=attempt < _ATTEMPTS)
-            break
+    if options.full and options.incremental:
+        raise ProjectError("--full and --incremental exclude each other")
+    diverged = False
+    for attempt in count(1):
+        try:
+            with opened(root, replace(options, full=True) if diverged else options, write=True) as context:
+                report = _run_once(context, progress or Progress(), may_retry=attempt < _ATTEMPTS)
+                break
+        except SourceMoved:
+            continue
+        except Diverged:
+            diverged = True
+    report.fallbacks += [output.name for output in report.outputs if diverged]
     report.seconds = round(time.perf_counter() - start, 3)
     started = context.inputs.clock.isoformat(timespec="seconds")
     context.history.add(PastRun(started, report.seconds, report.summary), msgspec.json.encode(report))
@@ -40,6 +55,7 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
     check_overrides(context.project, context.options.params)
     report, errors = RunReport(), dict[str, ForerunError]()
     failed: set[tuple[str, str]] = set()
+    work: Mapping[str, Mapping[str, Kept]] = {}
     _sweep_exports(context)
     ledger = context.ledger
     stale = dict(_stale(context, errors))
@@ -50,13 +66,18 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
         if context.ledger != ledger:  # another program wrote while this one waited for the file
             stale = dict(_stale(context, errors))
         workflows = [workflow for workflow in context.workflows if stale.get(workflow.name)]
-        computer, computed = Build(context, stale, progress).run(workflows, may_retry)
+        computed = (build := Build(context, stale, progress)).run(workflows, may_retry)
+        work = build.maintenance.work
         errors |= computed.errors
         failed = computed.failed
-        report.fallbacks = list(computer.fallbacks)
+        report.fallbacks = list(build.computer.fallbacks)
         report.rewrites = computed.plans[0][0].rewrite_uses() if computed.plans else []
     for workflow in context.workflows:
         report.outputs += _results(context, workflow, stale.get(workflow.name), errors.get(workflow.name), failed)
+    for output in (output for output in report.outputs if output.how == "full"):
+        if kept := work.get(output.workflow, {}).get(output.name.lower()):
+            output.how = "incremental" if kept.is_incremental else "full"
+            output.reason += f"; {kept.reason}" * bool(kept.reason)
     report.errors = list({str(error): Problem.of(error) for error in errors.values()}.values())
     return report
 

@@ -46,8 +46,10 @@ def status(context: Context) -> Status:
 def prune(context: Context) -> Pruned:
     """Files written by `to` stay: they are the user's once they are written."""
     if orphans := _orphans(context):
+        from forerun.store.warehouse import Commit
+
         context.open_warehouse()
         gone = Ledger(orphans).by_key()
         kept = [output for key, output in context.ledger.by_key().items() if key not in gone]
-        context.commit(context.ledger.updated(kept, {}), dropped=orphans)
+        context.commit(context.ledger.updated(kept, {}), Commit(dropped=list(orphans)))
     return Pruned(dropped=_names(orphans))

@@ -213,3 +213,8 @@ def generate(query: Query, stored: Stored) -> Statement:
     else:
         text = generator.sorted(query.node, query.order).sql(query.names)
     return Statement(tuple(generator.setup), text)
+
+
+def standalone(query: Query) -> str:
+    """The SELECT of a query that reads no shared or opaque node."""
+    return generate(query, dict[Shared, tuple[str, Sequence[str]]]().__getitem__).query

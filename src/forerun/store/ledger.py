@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from forerun.errors import RunError
 from forerun.store.cache import CacheFile, key_of
 
 FORMAT = 1
+STATES = "_forerun"
+"""The schema of the ledger and the states."""
+
+
+class Diverged(RunError):
+    """A row that a delta retracts is not in the table, so nothing was published."""
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -27,17 +35,54 @@ class Export(msgspec.Struct, frozen=True):
     """Empty from the commit of its table until the file is in place."""
 
 
+class Checksum(NamedTuple):
+    """Rows can be added to it and taken from it."""
+
+    rows: int
+    hashes: str
+    """The sum of the rows' hashes."""
+    columns: str
+
+
+class Basis(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a table's rows were computed from, so that a later run can find their delta."""
+
+    plan: str
+    sources: dict[str, str]
+    """The version of each source that its definition reads."""
+    generations: list[str]
+    """Those of the states and outputs that its definition reads."""
+    states: list[str]
+    """The names of all the states below it."""
+    rows: int = 0
+    """How many rows its sources had when its states were chosen."""
+    recipe: str = ""
+
+
 class Published(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An output, or with the workflow `STATES`, a state."""
+
     workflow: str
     name: str
     recipe: str
-    rows: int
-    checksum: str
+    checksum: Checksum
     clock: str
     """The time that the run's steps saw."""
     export: Export | None = None
+    """For a state, the file that holds it in place of a table."""
     damage: str = ""
     """What another program has done to the table."""
+    basis: Basis | None = None
+    generation: str = ""
+    """New whenever its rows may be."""
+    deleted: int = 0
+    """How many rows have been deleted from its table since that was written."""
+    idle: int = 0
+    """How many runs in a row have found nothing to change in it."""
+
+    @property
+    def rows(self) -> int:
+        return self.checksum.rows
 
 
 class Ledger(msgspec.Struct):
@@ -45,6 +90,7 @@ class Ledger(msgspec.Struct):
     recipes: dict[str, Recipe] = {}
     files: list[str] = []
     """Every file that `to` has written, also for outputs that have since gone elsewhere: these may be replaced."""
+    states: list[Published] = []
 
     def by_key(self) -> dict[tuple[str, str], Published]:
         return {(output.workflow.lower(), output.name.lower()): output for output in self.outputs}
@@ -56,12 +102,18 @@ class Ledger(msgspec.Struct):
             found.setdefault(workflow, set()).add(name)
         return found
 
-    def with_outputs(self, outputs: list[Published], recipes: dict[str, Recipe]) -> Ledger:
-        """With `outputs` in place of any of their names."""
-        return self.updated(list((self.by_key() | Ledger(outputs).by_key()).values()), recipes)
+    def with_outputs(self, records: list[Published], recipes: dict[str, Recipe]) -> Ledger:
+        """With the outputs and states `records` in place of any of their names."""
+        states = {state.name: state for state in (*self.states, *records) if state.workflow == STATES}
+        outputs = self.by_key() | Ledger([record for record in records if record.workflow != STATES]).by_key()
+        return msgspec.structs.replace(self, states=list(states.values())).updated(list(outputs.values()), recipes)
+
+    def versions(self) -> set[str]:
+        """The versions of sources that anything stored was made from."""
+        return {v for each in (*self.outputs, *self.states) if each.basis for v in each.basis.sources.values()}
 
     def updated(self, outputs: list[Published], recipes: dict[str, Recipe]) -> Ledger:
-        """With `outputs` as its only ones, and just the recipes that those reach."""
+        """With `outputs` as its only ones, and just the recipes and states that those reach."""
         known, kept = self.recipes | recipes, {}
         stack = [output.recipe for output in outputs]
         while stack:
@@ -69,7 +121,8 @@ class Ledger(msgspec.Struct):
                 kept[id] = known[id]
                 stack.extend(known[id].inputs.values())
         files = {*self.files, *(output.export.path for output in outputs if output.export)}
-        return Ledger(outputs, kept, sorted(files))
+        needed = {name for output in outputs if output.basis for name in output.basis.states}
+        return Ledger(outputs, kept, sorted(files), [state for state in self.states if state.name in needed])
 
 
 def file_version(path: str | Path) -> str:

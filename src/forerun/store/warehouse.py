@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
@@ -15,7 +16,8 @@ from forerun.errors import Place, RunError
 from forerun.sql import quoting
 from forerun.sql.diagnostics import Complaint
 from forerun.store.cache import key_of
-from forerun.store.ledger import FORMAT, Ledger, Published
+from forerun.store.changes import Changes
+from forerun.store.ledger import FORMAT, STATES, Checksum, Ledger, Published
 
 CATALOG = '"forerun warehouse"'
 _LEDGER = f"{CATALOG}._forerun.ledger"
@@ -39,12 +41,25 @@ def staged_table_of(workflow: str, name: str) -> str:
     return table_of(workflow, _STAGED + name)
 
 
-def checksum(connection: duckdb.DuckDBPyConnection, table: str) -> str:
+def checksum(connection: duckdb.DuckDBPyConnection, table: str) -> Checksum:
     relation = connection.sql(f"FROM {table}")
-    rows = connection.execute(
-        f"SELECT count(*), sum(row_hash) FROM (SELECT hash(*COLUMNS(*)) AS row_hash FROM {table})"
-    )
-    return key_of(rows.fetchall(), relation.columns, [str(type) for type in relation.types])
+    hashed = f"SELECT hash(*COLUMNS(*)) AS row_hash FROM {table}"
+    ((rows, hashes),) = connection.execute(f"SELECT count(*), sum(row_hash) FROM ({hashed})").fetchall()
+    return Checksum(rows, str(hashes or 0), key_of(relation.columns, [str(type) for type in relation.types]))
+
+
+@dataclass
+class Commit:
+    """What becomes of tables. The `built` ones wait under their staged names."""
+
+    built: list[Published] = field(default_factory=list)
+    changed: list[tuple[Published, Changes]] = field(default_factory=list)
+    dropped: list[Published] = field(default_factory=list)
+
+    def extend(self, other: Commit) -> None:
+        self.built += other.built
+        self.changed += other.changed
+        self.dropped += other.dropped
 
 
 class Warehouse:
@@ -93,11 +108,15 @@ class Warehouse:
                 ledger = msgspec.json.decode(document, type=Ledger)
             except msgspec.DecodeError:
                 raise RunError("the warehouse's ledger is damaged", Place(self.path.name), _REBUILD) from None
-            outputs = [
-                msgspec.structs.replace(output, damage=self._damage(output) if key in tables else GONE)
-                for key, output in ledger.by_key().items()
-            ]
-            return msgspec.structs.replace(ledger, outputs=outputs)
+
+            def checked(each: Published) -> Published:
+                if each.workflow == STATES and each.export:
+                    return each
+                is_there = (each.workflow.lower(), each.name.lower()) in tables
+                return msgspec.structs.replace(each, damage=self._damage(each) if is_there else GONE)
+
+            outputs, states = list(map(checked, ledger.outputs)), list(map(checked, ledger.states))
+            return msgspec.structs.replace(ledger, outputs=outputs, states=states)
         return Ledger()
 
     def _damage(self, output: Published) -> str:
@@ -109,7 +128,7 @@ class Warehouse:
         return "" if same else "its table was changed by another program"
 
     def prepare(self, workflows: Iterable[str]) -> None:
-        for name in workflows:
+        for name in (*workflows, STATES):
             self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {CATALOG}.{quoting.name(name)}")
 
     def sweep(self) -> None:
@@ -118,17 +137,22 @@ class Warehouse:
             if name.startswith(_STAGED):
                 self._connection.execute(f"DROP TABLE {table_of(schema, name)}")
 
-    def commit(self, ledger: Ledger, built: Sequence[Published] = (), dropped: Sequence[Published] = ()) -> None:
-        """Puts the `built` outputs in place, drops the `dropped` ones and stores `ledger`, all or nothing."""
-        document = quoting.string(msgspec.json.encode(ledger).decode())
+    def commit(self, ledger: Ledger, tables: Commit) -> None:
+        """Changes the `tables` and stores `ledger`, all or nothing."""
+        document, built = quoting.string(msgspec.json.encode(ledger).decode()), tables.built
         statements = [
-            *(f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}" for output in (*built, *dropped)),
+            *(f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}" for output in built),
             *(f"ALTER TABLE {staged_table_of(o.workflow, o.name)} RENAME TO {quoting.name(o.name)}" for o in built),
-            f"CREATE SCHEMA IF NOT EXISTS {CATALOG}._forerun",
+            *(f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}" for output in tables.dropped),
+            f"CREATE SCHEMA IF NOT EXISTS {CATALOG}.{STATES}",
             f"CREATE OR REPLACE TABLE {_LEDGER} AS SELECT {FORMAT} AS format, {document} AS document",
         ]
         try:
-            for statement in ("BEGIN", *statements, "COMMIT"):
+            self._connection.execute("BEGIN")
+            for record, changes in tables.changed:
+                if record not in tables.dropped:
+                    changes.apply(self._connection, table_of(record.workflow, record.name))
+            for statement in (*statements, "COMMIT"):
                 self._connection.execute(statement)
         except BaseException:
             with suppress(duckdb.Error):

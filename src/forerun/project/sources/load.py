@@ -59,8 +59,8 @@ def load(
     return SourceData(name, known.columns, _parts(known, folder))
 
 
-def sweep(cache: Path, names: Collection[str], loaded: Iterable[SourceData]) -> None:
-    """Delete the copies of sources that are not in `names`, and the outdated copies of the `loaded` ones."""
+def sweep(cache: Path, names: Collection[str], loaded: Iterable[SourceData], needed: Collection[str] = ()) -> None:
+    """Delete the copies of sources that are not in `names`, and the outdated but not `needed` ones of the `loaded`."""
     kept = {manifest.folder_of(cache, name).name for name in names}
     for entry in _entries(cache):
         if entry.name not in kept:
@@ -70,7 +70,7 @@ def sweep(cache: Path, names: Collection[str], loaded: Iterable[SourceData]) -> 
         for entry in _entries(manifest.folder_of(cache, source.name)):
             with suppress(OSError):
                 if not entry.name.startswith(_SCRATCH):
-                    if entry.name not in used:
+                    if entry.name not in used and entry.name not in needed:
                         os.unlink(entry.path)
                 # A query, which takes no lock, may be loading right now.
                 elif time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS:

@@ -1,0 +1,71 @@
+"""Whether a delta plan is quicker than recomputing.
+
+Estimates of joins are too rough to tell. The rows that each plan reads from files are known, so they are the base.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from forerun.cost.model import CostModel, words
+from forerun.plan.nodes import Join, Node, Scan, Shared, SidedJoin, Window
+from forerun.plan.properties import is_blocking
+from forerun.plan.traverse import until_shared, walk
+
+_WRITES_TO_FILE = 3
+"""How many times slower the warehouse is to write than memory."""
+_PLANNING_SECONDS_PER_NODE = 4e-4
+_MOST_WORK = 8
+_WORK_ON_SNAPSHOTS = 0.3
+"""Of the work on a row, the share that remains where a delta's keys drop most rows as they are read."""
+_WORK_PER_CHANGED_ROW = 3
+
+
+def writing(model: CostModel, rows: float, column_types: Iterable[str]) -> float:
+    """Seconds to store so many rows in the warehouse."""
+    price = _WRITES_TO_FILE * model.prices["write"] / model.threads
+    return rows * words(column_types) * price + 2 * model.prices["statement"]
+
+
+def _work(definition: Node) -> float:
+    """How many times longer than reading its inputs the rest of a definition takes."""
+
+    def of(node: Node) -> float:
+        joins = len(node.inputs) - 1 if isinstance(node, Join | SidedJoin) else 0
+        return 4 if isinstance(node, Window) else 0.7 * (joins + is_blocking(node))
+
+    return min(_MOST_WORK, 0.3 + sum(map(of, walk([definition]))))
+
+
+class Costs:
+    """A shared node is charged to the first plan that is `taken` with it."""
+
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+        self._paid: set[Node] = set()
+
+    def _reading(self, roots: Sequence[Node]) -> tuple[float, int]:
+        """The seconds of the scans, and the number of nodes."""
+        unpaid = [n for n in walk(roots, lambda n: () if n in self._paid else n.inputs) if isinstance(n, Shared)]
+        stack, read, count = [*roots, *(node.input for node in unpaid if node not in self._paid)], 0.0, 0
+        while stack:
+            count += 1
+            if isinstance(node := stack.pop(), Scan):
+                read += self._model.statistics.relations[node.relation].rows * words(node.types)
+            stack += until_shared(node)
+        return read * self._model.prices["decode"] / self._model.threads, count
+
+    def compare(
+        self, definition: Node, full: Node, plan: Sequence[Node], share: float, rows: int
+    ) -> tuple[float, float]:
+        """The seconds of the delta `plan` and of `full`, where a `share` of the input changed and `rows` are stored."""
+        work, (reading, _), (reading_less, nodes) = _work(definition), self._reading([full]), self._reading(plan)
+        after_reading = reading * work + writing(self._model, rows, full.types)
+        changed = after_reading * min(1.5, _WORK_PER_CHANGED_ROW * share)
+        delta = reading_less * (1 + _WORK_ON_SNAPSHOTS * work) + changed + nodes * _PLANNING_SECONDS_PER_NODE
+        return delta, reading + after_reading
+
+    def taken(self, plan: Sequence[Node]) -> None:
+        self._paid.update(
+            node for node in walk(plan, lambda n: () if n in self._paid else n.inputs) if isinstance(node, Shared)
+        )

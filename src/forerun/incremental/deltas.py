@@ -1,0 +1,126 @@
+"""The difference between two versions of a relation, as ordinary nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from forerun.optimize.forest import PINNED
+from forerun.optimize.rules.filters import is_empty
+from forerun.plan.expressions import FALSE, TRUE, telling_apart
+from forerun.plan.nodes import Filter, Node, Project, Scan, SetOperation, Shared, Values, projected
+from forerun.plan.traverse import fold, rebuilt
+
+
+class Recompute(Exception):
+    """No rule gives the delta. The message says why, for people."""
+
+
+class Touched(NamedTuple):
+    """The rows whose `columns` are among the rows of `keys`."""
+
+    columns: tuple[int, ...]
+    keys: Node
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The new rows are the old ones and `plus`, less `minus`, counting duplicates. A row may be in both."""
+
+    plus: Node | None = None
+    minus: Node | None = None
+    touched: Touched | None = None
+    """Where given, `plus` and `minus` are all the new and all the old rows of these keys."""
+    exact: bool = True
+    """Whether `minus` is sure to be the rows as they were once computed. If not, it may not be retracted."""
+
+    def __bool__(self) -> bool:
+        return bool(self.plus or self.minus)
+
+    @property
+    def sides(self) -> list[Node]:
+        return [side for side in (self.plus, self.minus) if side]
+
+    def map(self, function: Callable[[Node], Node | None]) -> Delta:
+        return Delta(self.plus and function(self.plus), self.minus and function(self.minus), exact=self.exact)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What has become of a source, an output or a state since some run."""
+
+    names: Sequence[str]
+    old: Node
+    new: Node
+    delta: Delta = Delta()  # noqa: RUF009
+    share: float = 0
+    """About what part of its rows the delta is."""
+
+
+def picked(node: Node, names: Sequence[str], scan: Scan) -> Node:
+    """The columns that `scan` reads, from `node`, whose columns stand for `names`."""
+    places = {name: position for position, name in enumerate(names)}
+    positions = [places[name] for name, _ in scan.schema]
+    if isinstance(node, Scan):
+        return replace(node, schema=tuple(node.schema[position] for position in positions))
+    columns = node.columns
+    return projected(node, [columns[position] for position in positions])
+
+
+def over_leaves(root: Node, leaf: Callable[[Scan], Node], memo: dict[str, Node] | None = None) -> Node:
+    """`root` with each scan replaced."""
+    return fold(
+        root, lambda n, inputs: leaf(n) if isinstance(n, Scan) else rebuilt(n, inputs), {} if memo is None else memo
+    )
+
+
+def pinned(node: Node) -> Node:
+    """`node`, computed once however many terms read it, unless it only filters a scan."""
+    below = node
+    while isinstance(below, Filter | Project):
+        below = below.input
+    return node if isinstance(below, Scan | Shared | Values) else Shared(node, PINNED, step=node.step)
+
+
+def gives_nothing(node: Node) -> bool:
+    while isinstance(node, Filter | Project):
+        node = node.input
+    return is_empty(node)
+
+
+def union(parts: Iterable[Node | None]) -> Node | None:
+    kept = tuple(part for part in parts if part and not gives_nothing(part))
+    return SetOperation("union all", kept, step=kept[0].step) if len(kept) > 1 else kept[0] if kept else None
+
+
+def added(deltas: Sequence[Delta]) -> Delta:
+    return Delta(union(delta.plus for delta in deltas), union(delta.minus for delta in deltas))
+
+
+def without(rows: Node, others: Node | None) -> Node:
+    """`rows` less one very same row for each of `others`."""
+    if others is None:
+        return rows
+    values = [*rows.columns, *telling_apart(rows.columns)]
+    rest = SetOperation("except all", (projected(rows, values), projected(others, values)), step=rows.step)
+    return projected(rest, rows.columns)
+
+
+def netted(delta: Delta) -> Delta:
+    """With no row on both sides."""
+    if not (delta.plus and delta.minus):
+        return delta
+    plus, minus = pinned(delta.plus), pinned(delta.minus)
+    return Delta(without(plus, minus), without(minus, plus))
+
+
+def applied(old: Node, delta: Delta) -> Node:
+    return without(union([old, delta.plus]) or old, delta.minus)
+
+
+def signed(delta: Delta) -> Node:
+    """Both sides as one relation, with a last column that is true for `plus`."""
+    sides = ((delta.plus, TRUE), (delta.minus, FALSE))
+    parts = tuple(Project(side, (*side.columns, sign), step=side.step) for side, sign in sides if side)
+    return SetOperation("union all", parts, step=parts[0].step) if len(parts) > 1 else parts[0]

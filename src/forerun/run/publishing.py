@@ -1,0 +1,134 @@
+"""Putting what a run built in place: outputs, states and the ledger in one commit, then files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+from msgspec import structs
+
+from forerun.engines.duckdb import scratch_table
+from forerun.errors import ForerunError
+from forerun.project.workflows import Workflow
+from forerun.run import exports
+from forerun.run.computing import Computed
+from forerun.run.context import Context
+from forerun.run.planning import STATE, Target
+from forerun.run.updating import Kept, new_generation
+from forerun.store import cold
+from forerun.store.changes import Changes
+from forerun.store.ledger import STATES, Checksum, Export, Published, file_version
+from forerun.store.warehouse import Commit, checksum, staged_table_of, table_of
+
+
+class Publisher:
+    """`work` says what becomes of each target, by workflow; one that it lacks is an output that is replaced."""
+
+    def __init__(self, context: Context, work: Mapping[str, Mapping[str, Kept]]) -> None:
+        self._context, self._work = context, work
+        self.files: dict[tuple[str, str], Path] = {}
+        self._tables: dict[tuple[str, str], str] = {}
+        self._results: dict[tuple[str, str], Checksum | Changes] = {}
+
+    def _kept(self, workflow: str, key: str) -> Kept | None:
+        return self._work.get(workflow, {}).get(key)
+
+    def _place(self, workflow: str, key: str) -> tuple[str, str]:
+        """The schema and the name of a target's table."""
+        return (
+            (STATES, key.removeprefix(STATE))
+            if key.startswith(STATE)
+            else (workflow, self._context.project.name_of(key))
+        )
+
+    def table(self, target: Target) -> str:
+        """Where the target is built."""
+        at = target.lifter.workflow.name, target.key
+        is_change = (kept := self._kept(*at)) and kept.action == "change"
+        self._tables[at] = scratch_table() if is_change else staged_table_of(*self._place(*at))
+        return self._tables[at]
+
+    def finish(self, connection: duckdb.DuckDBPyConnection, target: Target) -> None:
+        table = self._tables[at := (target.lifter.workflow.name, target.key)]
+        if (kept := self._kept(*at)) and kept.action == "change":
+            self._results[at] = Changes.of(connection, table, kept.new.types)
+        else:
+            self._results[at] = checksum(connection, table)
+        if path := self.files.get(at):
+            exports.write(connection, table, path)
+
+    def _record(self, workflow: Workflow, key: str, commit: Commit) -> Published:
+        context, kept, path = self._context, self._kept(workflow.name, key), self.files.get((workflow.name, key))
+        schema, name = self._place(workflow.name, key)
+        recipe = "" if schema == STATES else context.inputs.recipe(workflow, key)
+        facts = {"recipe": recipe, "clock": context.inputs.clock.isoformat(), "basis": kept.basis if kept else None}
+        if kept and kept.record and kept.action == "keep":
+            idle = kept.record.idle + 1
+            record = structs.replace(kept.record, idle=idle, **facts)
+            return self._cooled(record, kept.new.types, commit) if schema == STATES else record
+        result = self._results[workflow.name, key]
+        if isinstance(result, Changes):
+            assert kept and kept.record
+            rows, hashes, columns = kept.record.checksum
+            total = Checksum(rows + result.added - result.removed, str(int(hashes) + result.hashes), columns)
+            record = structs.replace(
+                kept.record,
+                checksum=total,
+                generation=kept.generation,
+                idle=0,
+                export=None,
+                deleted=kept.record.deleted + result.removed,
+                **facts,
+            )
+            commit.changed.append((record, result))
+            return record
+        export = exports.approve(context.project.root, path, context.earlier_exports) if path else None
+        record = Published(
+            schema,
+            name,
+            recipe,
+            result,
+            context.inputs.clock.isoformat(),
+            export,
+            basis=kept.basis if kept else None,
+            generation=kept.generation if kept else new_generation(),
+        )
+        commit.built.append(record)
+        return record
+
+    def _cooled(self, state: Published, types: Sequence[str], commit: Commit) -> Published:
+        if not state.export and cold.is_due(state.rows, types, state.idle):
+            with suppress(OSError, duckdb.IOException):  # it can stay where it is
+                table, connection = table_of(STATES, state.name), self._context.engine.connection
+                file = self._context.cold_folder.write(connection, table, types, state.name + state.generation)
+                commit.dropped.append(state)
+                return structs.replace(state, export=file)
+        return state
+
+    def _keys(self, workflow: Workflow, outputs: Sequence[str]) -> Iterator[str]:
+        yield from outputs
+        yield from (key for key in self._work.get(workflow.name, ()) if key.startswith(STATE))
+
+    def publish(self, stale: Sequence[tuple[Workflow, Sequence[str]]], computed: Computed) -> None:
+        context, records, whole = self._context, list[Published](), Commit()
+        for workflow, outputs in stale:
+            if workflow.name not in computed.errors:
+                try:
+                    commit = Commit()
+                    records += [self._record(workflow, key, commit) for key in self._keys(workflow, outputs)]
+                    whole.extend(commit)
+                except ForerunError as error:
+                    computed.errors[workflow.name] = error
+        if not records:
+            return
+        context.commit(context.ledger.with_outputs(records, context.inputs.recipes), whole)
+        # A rename changes a file's version, so that is known only now. Until it is stored, the file counts as stale.
+        if placed := [self._renamed(output, output.export) for output in whole.built if output.export]:
+            context.commit(context.ledger.with_outputs(placed, {}), Commit())
+
+    def _renamed(self, output: Published, export: Export) -> Published:
+        path = self.files[output.workflow, output.name.lower()]
+        exports.aside(path).replace(path)
+        return structs.replace(output, export=Export(export.path, file_version(path)))
