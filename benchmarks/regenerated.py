@@ -15,9 +15,10 @@ from benchmarks import datasets
 from benchmarks.comparison import breaks_ties, difference
 from benchmarks.harness import Target, print_table, verdict
 from benchmarks.pipeline import Pipeline
-from forerun.optimize.driver import Driver
-from forerun.optimize.forest import with_sharing
+from forerun.cost.model import CostModel
+from forerun.cost.statistics import Relation, Statistics
 from forerun.optimize.fragments import cut
+from forerun.optimize.optimizer import Optimizer
 from forerun.plan.nodes import Query, Scan, Shared
 from forerun.sql import quoting
 from forerun.sql.binder import Binder, Text
@@ -57,14 +58,13 @@ def _lifted(connection: duckdb.DuckDBPyConnection, binder: Binder, name: str, sq
     return None if lifted.declined else text.graft(lifted.query, scans)
 
 
-def _statements(query: Query) -> Iterator[str]:
-    """After the rules that always help, with a statement for each shared node. The last makes the table `ours`."""
-    driver = Driver()
+def _statements(query: Query, statistics: Statistics) -> Iterator[str]:
+    """With no search, and a statement for each shared node. The last makes the table `ours`."""
+    (root,) = Optimizer([query.node], lambda _: CostModel(statistics, threads=1), searched=[]).heuristic().roots
     stored: dict[Shared, tuple[str, Sequence[str]]] = {}
-    for fragment in cut([replace(query, node=with_sharing([query.node])[0])]):
+    for fragment in cut([replace(query, node=root)]):
         table = f"kept{len(stored)}" if fragment.result is None else "ours"
-        simplified = replace(fragment.query, node=driver.simplify(fragment.query.node).node)
-        statement, names = generate(simplified, stored.__getitem__), simplified.names
+        statement, names = generate(fragment.query, stored.__getitem__), fragment.query.names
         columns = f"({', '.join(map(quoting.name, names))})" if names else ""
         yield from (*statement.setup, f"CREATE OR REPLACE TABLE {table}{columns} AS {statement.query}")
         if fragment.shared:
@@ -81,12 +81,15 @@ def _seconds(connection: duckdb.DuckDBPyConnection, statements: Sequence[str]) -
 def _measure(pipeline: Pipeline, names: Sequence[str], runs: int) -> Iterator[Result]:
     """A result for each query that is lifted whole."""
     with duckdb.connect() as connection:
-        connection.execute(";".join(["SET enable_progress_bar = false", *pipeline.source_views()]))
-        binder = Binder(connection.cursor())
+        connection.execute(
+            ";".join(["SET enable_progress_bar = false", "SET checkpoint_threshold = '1TB'", *pipeline.source_views()])
+        )
+        binder, statistics = Binder(connection.cursor()), Statistics(connection).without_samples()
+        statistics.relations |= {name: Relation(datasets.count_rows(pipeline, name), str) for name in pipeline.sources}
         for name in names:
             sql = pipeline.steps[name]
             if query := _lifted(connection, binder, name, sql):
-                sides = [f"CREATE OR REPLACE TABLE theirs AS {sql}"], list(_statements(query))
+                sides = [f"CREATE OR REPLACE TABLE theirs AS {sql}"], list(_statements(query, statistics))
                 rounds = [[_seconds(connection, side) for side in sides] for _ in range(runs)]
                 original, regenerated = map(min, zip(*rounds, strict=True))
                 what = difference(connection, "ours", "theirs")

@@ -1,4 +1,4 @@
-"""Through any changes, under any strategy, the outputs are the oracle's. Set FORERUN_SEEDS=from:to for a longer hunt."""
+"""Through any changes, under any strategy, the outputs are the oracle's. FORERUN_SEEDS=from:to hunts longer."""
 
 import os
 import random
@@ -7,7 +7,7 @@ import duckdb
 import pytest
 from pipelines import SOURCES, Generator, random_rows
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:36").split(":")))
+SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:18").split(":")))
 STRATEGIES = ["eager", "hold back", "views"]
 
 

@@ -85,7 +85,7 @@ def test_an_unknown_column_is_shown_in_its_line_and_changes_no_output(folder):
         (["--select", "totl"], 'did you mean "total"'),
         (["--param", "x"], "has no value"),
         (["--param", "x=1"], "no step reads the param $x"),
-        (["--incremental"], "No such option"),
+        (["--incremental", "--full"], "exclude each other"),
     ],
 )
 def test_an_invalid_call_is_refused(folder, arguments, message):

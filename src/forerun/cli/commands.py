@@ -63,8 +63,10 @@ def run_command(call: Call) -> None:
 
 
 @main.command("explain")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH)
-@click.option("--stage", type=click.Choice(["lift", "rewrite", "execute"]), help="Show one stage; execute has the SQL.")
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, INCREMENTAL)
+@click.option(
+    "--stage", type=click.Choice(["lift", "rewrite", "delta", "execute"]), help="Show one stage; execute has the SQL."
+)
 @click.option("--analyze", is_flag=True, help="Run the plan, publishing nothing, and show actual rows and seconds.")
 @click.option("--format", type=click.Choice(["text", "svg", "json"]), default="text", show_default=True)
 def explain_command(call: Call, stage: str | None, analyze: bool, format: str) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from forerun.optimize.forest import PINNED
-from forerun.optimize.rules.filters import is_empty
+from forerun.optimize.rules.filters import drop_empty_parts, is_empty
 from forerun.plan.expressions import FALSE, TRUE, telling_apart
-from forerun.plan.nodes import Filter, Node, Project, Scan, SetOperation, Shared, Values, projected
+from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, SetOperation, Shared, Values, projected
 from forerun.plan.traverse import fold, rebuilt
 
 
@@ -53,7 +53,7 @@ class Change:
     names: Sequence[str]
     old: Node
     new: Node
-    delta: Delta = Delta()  # noqa: RUF009
+    delta: Delta = Delta()
     share: float = 0
     """About what part of its rows the delta is."""
 
@@ -84,9 +84,15 @@ def pinned(node: Node) -> Node:
 
 
 def gives_nothing(node: Node) -> bool:
-    while isinstance(node, Filter | Project):
-        node = node.input
-    return is_empty(node)
+    """Whether it has no rows for want of files that can hold any."""
+
+    def derive(each: Node, below: list[bool]) -> bool:
+        inputs = [Values((), child.types) if empty else child for child, empty in zip(each.inputs, below, strict=False)]
+        if isinstance(each, Opaque) or not any(below):
+            return is_empty(each)
+        return isinstance(each, Shared) or is_empty(drop_empty_parts(each.over(inputs)) or each)
+
+    return fold(node, derive, {})
 
 
 def union(parts: Iterable[Node | None]) -> Node | None:

@@ -18,7 +18,6 @@ from forerun.plan.nodes import (
     Join,
     Limit,
     Node,
-    Opaque,
     Project,
     Scan,
     SetOperation,
@@ -117,8 +116,6 @@ class Deriver:
         return self._deltas[node, was]
 
     def _derive(self, node: Node, was: Node) -> Delta:
-        if isinstance(node, Opaque):
-            raise Recompute(f"step {node.step} runs as its text")
         if not _is_same_operator(node, was):
             return self._moved_filter(node, was)
         if isinstance(node, Scan):

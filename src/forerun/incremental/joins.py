@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from forerun.incremental.deltas import Change, Delta, Recompute, added, gives_nothing, pinned, signed, union
 from forerun.incremental.narrowing import Narrower
-from forerun.plan.expressions import Expr, shift, substitute, test
+from forerun.plan.expressions import Expr, Literal, shift, substitute, test
 from forerun.plan.nodes import Filter, Join, Node, SidedJoin, projected
 from forerun.plan.properties import equated
 
 
 def inner_join(node: Join, inputs: Sequence[Change], narrower: Narrower) -> Delta:
-    """Each input's delta meets the new rows of those before it and the old rows of those after, so a pair counts once."""
+    """Each delta meets the new rows of the inputs before it and the old rows of those after: a pair counts once."""
     return added([_term(node, inputs, at, narrower) for at, change in enumerate(inputs) if change.delta])
 
 
@@ -66,12 +67,29 @@ def sided_join(node: SidedJoin, left: Change, right: Change, narrower: Narrower)
     keys = _values([(right.delta, theirs)])
     rows = pinned(narrower.restricted(left.old, mine, keys, names))
     before, after = (narrower.restricted(side, theirs, keys, names, exactly=False) for side in (right.old, right.new))
-    if node.kind in ("semi", "anti") and not right.delta.minus:  # a match is then never lost
-        newly = replace(node, kind="semi", left=replace(node, kind="anti", left=rows, right=before), right=after)
-        own = Delta(plus=newly) if node.kind == "semi" else Delta(minus=newly)
-    else:
-        own = Delta(node.over([rows, after]), node.over([rows, before]))
+    own = _by_matches(node, rows, right.delta.map(pinned), before, after)
     return added([left.delta.map(of_left), *([] if gives_nothing(rows) else [own])])
+
+
+def _by_matches(node: SidedJoin, rows: Node, right: Delta, before: Node, after: Node) -> Delta:
+    """What the delta of the right side does to the left `rows`. A side with no deletions is read once, not twice."""
+    if node.kind not in ("left", "semi", "anti"):
+        return Delta(node.over([rows, after]), node.over([rows, before]))
+
+    def only_match(changed: Node | None, others: Node) -> Node | None:
+        return changed and replace(
+            node, kind="anti", left=replace(node, kind="semi", left=rows, right=changed), right=others
+        )
+
+    gained, lost = only_match(right.plus, before), only_match(right.minus, after)
+    if node.kind != "left":
+        return Delta(gained, lost) if node.kind == "semi" else Delta(lost, gained)
+    matched = right.map(lambda changed: Join((rows, changed), node.conditions, step=node.step))
+    return added([matched, Delta(lost, gained).map(partial(padded, node))])
+
+
+def padded(join: SidedJoin, unmatched: Node) -> Node:
+    return projected(unmatched, [*unmatched.columns, *(Literal(type, None) for type in join.right.types)])
 
 
 def _full_join(node: SidedJoin, left: Change, right: Change, narrower: Narrower) -> Delta:

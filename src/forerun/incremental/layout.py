@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from forerun.cost.model import CostModel
 from forerun.incremental import groups, strategies
 from forerun.incremental.costs import writing
 from forerun.incremental.deltas import Recompute, over_leaves, picked
+from forerun.incremental.forms import Form, can_compare, forms_of, totals_of
 from forerun.incremental.normal import Normalizer
 from forerun.incremental.strategies import Moment, Strategy
-from forerun.optimize.rules.aggregates import finer_parts, rolled_up
-from forerun.plan.expressions import Expr, cast, digest, substitute
-from forerun.plan.measures import combine, partials
+from forerun.incremental.surroundings import is_filtered_later, operators_above
+from forerun.optimize.rules.aggregates import rolled_up
+from forerun.plan.expressions import digest
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -29,19 +29,18 @@ from forerun.plan.nodes import (
     SetOperation,
     Shared,
     Window,
-    projected,
 )
-from forerun.plan.properties import leaves_choices
+from forerun.plan.properties import leaves_choices, properties
 from forerun.plan.traverse import fold, rebuilt, walk
-from forerun.plan.types import equal_means_same
 from forerun.sql.generate import numbered
 
 FEW_ROWS = 200_000
 """Over so few rows of sources that can grow, nothing is kept."""
 _MANY_GROUPS = 100_000
-_MOST_EXTRA = 0.25
+_MOST_EXTRA = 0.5
 """Of the cost of computing something, what storing it may add."""
-_MOST_EXTRA_IF_NEEDED = 0.5
+_MOST_EXTRA_FOR_A_VIEW = 0.15
+_ASKED = "--incremental was given"
 _GROWTH = 0.01
 _LATE = 0.3
 
@@ -59,45 +58,6 @@ class State:
     def leaf(self) -> Scan:
         schema = tuple(zip(numbered(self.definition.width), self.definition.types, strict=True))
         return Scan(f"state {self.key}", f"state of {self.definition.step}", schema, step=self.definition.step)
-
-
-class _Form(NamedTuple):
-    """One way to keep a node: what is stored, and the node given where that is."""
-
-    name: str
-    stored: Node
-    read: Callable[[Node], Node]
-
-
-def _totals(node: Aggregate, counted: bool) -> _Form | None:
-    """Sums and counts, to which a delta's own can be added."""
-    if (needs := finer_parts(node.measures)) is None or (node.groupings and not node.sets):
-        return None
-    keys = tuple(dict.fromkeys([*node.keys, *needs[0]]))
-    finer = Aggregate(node.input, keys, tuple(groups.with_counts(needs[1]) if counted else needs[1]), step=node.step)
-    known, parts = (
-        dict(zip(keys, finer.columns, strict=False)),
-        dict(zip(finer.measures, finer.columns[len(keys) :], strict=True)),
-    )
-    if node.is_plain and all(map(partials, node.measures)):
-        measures = [
-            combine(m, [parts[p] for p in partials(m) or ()], lambda one: cast(one.args[0], one.type))
-            for m in node.measures
-        ]
-        values = [*(known[key] for key in node.keys), *measures]
-        return _Form(f"totals {counted}", finer, lambda leaf: projected(leaf, values)) if finer.width else None
-    if (
-        not finer.width
-        or not all(equal_means_same(key.type) for key in needs[0])
-        or not rolled_up(node, finer, known, parts)
-    ):
-        return None
-    return _Form(f"totals {counted}", finer, lambda leaf: rolled_up(node, leaf, known, parts) or leaf)
-
-
-def _forms(node: Node) -> dict[str, _Form]:
-    found = [_totals(node, counted) for counted in (False, True)] if isinstance(node, Aggregate) else []
-    return {form.name: form for form in (*found, _Form("rows", node, lambda leaf: leaf)) if form}
 
 
 def _paired(root: Node, earlier: Node) -> dict[Node, Node] | None:
@@ -182,8 +142,8 @@ class Layout:
         """`node` and `was` over the state that exists for them."""
         if self._has(self._key("matched", raw)) and raw == raw_was and (held := self._held_back(raw, node, "")):
             return held, held
-        forms = _forms(node)
-        for name, before in _forms(was).items() if was is not node else forms.items():
+        forms = forms_of(node)
+        for name, before in forms_of(was).items() if was is not node else forms.items():
             key, earlier = self._key(name, raw), self._key(name, raw_was)
             if (
                 name in forms
@@ -214,45 +174,50 @@ class Layout:
 
     def _added(self, raw: Node, node: Node, readers: Mapping[Node, list[Node]], root: Node) -> tuple[Node, Node] | None:
         """`node` over a new state, if one is worth keeping."""
-        above = _above(raw, readers)
+        above = operators_above(raw, readers)
         if not isinstance(raw, Aggregate | Limit) and not above:
             return None  # the output's own table serves
         if isinstance(node, Opaque):
-            is_minor = 10 * self.source_rows(node) < self._growing_rows(root, True)
-            form = _forms(node)["rows"] if is_minor or self._strategy else None
-        else:
-            form = self._best_form(raw, node, above, readers)
-        if form is None:
+            is_minor = self._strategy or 10 * self.source_rows(node) < self._growing_rows(root, through_states=True)
+            found = (forms_of(node)["rows"], "what follows the step needs its delta") if is_minor else None
+        elif any(isinstance(each, Opaque) for each in walk([node])):
             return None
-        if (
-            form.name.startswith("totals")
-            and (why := self._why_hold_back(form.stored))
-            and (held := self._held_back(raw, node, why))
-        ):
-            return held, held
+        elif self._strategy or (self._growing_rows(node) >= FEW_ROWS and not is_filtered_later(raw, readers)):
+            found = self._best_form(node, above)
+        else:
+            return None
+        if found is None:
+            return None
+        form, why = found
+        if form.name != "rows" and (reason := self._why_hold_back(form.stored)):
+            if held := self._held_back(raw, node, reason):
+                return held, held
         key = self._key(form.name, raw)
-        rows = form.read(self._leaf(State(key, form.stored, (key, form.stored))))
+        rows = form.read(self._leaf(State(key, form.stored, (key, form.stored), "eager", why)))
         return rows, rows
 
-    def _best_form(self, raw: Node, node: Node, above: list[Node], readers: Mapping[Node, list[Node]]) -> _Form | None:
-        if not self._strategy and (self._growing_rows(node) < FEW_ROWS or _is_filtered_later(raw, readers)):
-            return None
-        forms = _forms(node)
+    def _best_form(self, node: Node, above: list[Node]) -> tuple[Form, str] | None:
+        forms = forms_of(node)
         if plain := forms.pop("totals False", None):  # the rows of an inner aggregate's groups cannot be counted
             if isinstance(plain.stored, Aggregate) and self._normalizer.merges(plain.stored):
                 forms["totals True"] = plain
         for form in sorted(forms.values(), key=lambda form: form.name == "rows"):
             if self._strategy:
-                return form
+                return form, _ASKED
             body = self._normalizer.simplified(self._expanded(form.stored))
             rows, is_needed = self._model.rows(body), leaves_choices(node) or _picks_among_ties(node)
-            if rows > _MANY_GROUPS and not is_needed and not all(isinstance(each, Limit | Window) for each in above):
-                continue  # kept whole, it would stand between a later join or aggregate and the rows
-            if writing(self._model, rows, body.types) < (
-                _MOST_EXTRA_IF_NEEDED if is_needed else _MOST_EXTRA
-            ) * self._model.cost(body):
-                return form
+            if rows > _MANY_GROUPS and not is_needed and any(map(self._reaches_below, above)):
+                continue
+            storing, computing = writing(self._model, rows, body.types), self._model.cost(body)
+            if storing < _MOST_EXTRA * computing:
+                return form, f"storing it adds about {storing / computing:.0%} to computing it"
         return None
+
+    def _reaches_below(self, reader: Node) -> bool:
+        """Whether `reader` could drop or sum up the rows below a large aggregate first, were that not kept whole."""
+        return (
+            self._normalizer.merges(reader) if isinstance(reader, Aggregate) else not isinstance(reader, Limit | Window)
+        )
 
     def _split(self, totals: Node) -> strategies.HeldBack | None:
         rows, of = self._normalizer.linear(totals)
@@ -264,7 +229,7 @@ class Layout:
         if self._strategy not in (None, "hold back") or not (split := self._split(totals)):
             return ""
         if self._strategy:
-            return "it was asked for"
+            return _ASKED
         left, right, unmatched = (self._model.rows(self._expanded(n)) for n in (*split.join.inputs, split.unmatched))
         matches = _GROWTH * (left - unmatched)
         late = _LATE * matches * bool(self._growing_rows(split.join.right))
@@ -275,7 +240,7 @@ class Layout:
         return f"a run reads about {costs['hold back']:,.0f} rows, and {costs['eager']:,.0f} if it retracts"
 
     def _held_back(self, raw: Node, node: Node, why: str) -> Node | None:
-        form = _totals(node, counted=True) if isinstance(node, Aggregate) else None
+        form = totals_of(node, counted=True) if isinstance(node, Aggregate) else None
         if not (form and (split := self._split(form.stored)) and isinstance(totals := form.stored, Aggregate)):
             return None
         matched, unmatched = (
@@ -299,7 +264,9 @@ class Layout:
             rows = [self._growing_rows(part, through_states=True) for part in inputs]
             for view, over in strategies.views(node, [size > 0 and 5 * size >= max(rows) for size in rows]):
                 key = self._key("view", view := replace(view, step=node.step))
-                if accept(state := State(key, view, (key, view), "views")):
+                if accept(
+                    state := State(key, view, (key, view), "views", "a delta then meets one table in place of several")
+                ):
                     return over(self._leaf(state))
             return node
 
@@ -316,20 +283,15 @@ class Layout:
 
     def wants_view(self, view: State, reader: Node) -> bool:
         """One that is quicker to read than to join, and adds little to the first run."""
-        if self._strategy or leaves_any_choice(view.definition):
-            return self._strategy == "views" and not leaves_any_choice(view.definition)
+        if self._has(view.key):
+            return True
+        if not properties(view.definition).repeatable or self._strategy:
+            return properties(view.definition).repeatable and self._strategy == "views"
         body = self._expanded(view.definition)
         joining, storing = self._model.cost(body), writing(self._model, self._model.rows(body), body.types)
-        return 2 * storing < joining and joining + storing < _MOST_EXTRA * self._model.cost(self._expanded(reader))
-
-
-def can_compare(node: Node) -> bool:
-    """Whether a table would hold the rows of `node` as they are, and tell any two apart."""
-    return bool(node.width) and not any("COLLATE" in type or "NULL" in type for type in node.types)
-
-
-def leaves_any_choice(node: Node) -> bool:
-    return any(map(leaves_choices, walk([node])))
+        return 2 * storing < joining and joining + storing < _MOST_EXTRA_FOR_A_VIEW * self._model.cost(
+            self._expanded(reader)
+        )
 
 
 def _picks_among_ties(node: Node) -> bool:
@@ -338,34 +300,3 @@ def _picks_among_ties(node: Node) -> bool:
     while isinstance(below, Project):
         below = below.input
     return isinstance(below, Window) and leaves_choices(below)
-
-
-def _climb(node: Node, readers: Mapping[Node, list[Node]]) -> Iterator[tuple[Node, list[Expr]]]:
-    """What reads `node` through filters and projections, each with its conditions on the way, over `node`."""
-    stack = [(reader, node.columns, list[Expr]()) for reader in readers.get(node, ())]
-    for _ in range(_MOST_PATHS):
-        if not stack:
-            break
-        reader, values, conditions = stack.pop()
-        if not isinstance(reader, Filter | Project) or any(value.size > _MOST_PATHS for value in values):
-            yield reader, conditions
-            continue
-        own = tuple(substitute(expr, values) for expr in reader.expressions)
-        values, conditions = (own, conditions) if isinstance(reader, Project) else (values, [*conditions, *own])
-        stack += [(further, values, conditions) for further in readers.get(reader, ())]
-        if reader not in readers:
-            yield reader, conditions
-
-
-_MOST_PATHS = 200
-
-
-def _above(node: Node, readers: Mapping[Node, list[Node]]) -> list[Node]:
-    return [reader for reader, _ in _climb(node, readers) if not isinstance(reader, Filter | Project)]
-
-
-def _is_filtered_later(node: Node, readers: Mapping[Node, list[Node]]) -> bool:
-    """Whether every reader tests the keys of an aggregate, which a state would keep from being tested first."""
-    paths = list(_climb(node, readers)) if isinstance(node, Aggregate) else []
-    keys = node.constant_keys if isinstance(node, Aggregate) else frozenset()
-    return bool(paths) and all(any(c.columns and c.columns <= keys for c in conditions) for _, conditions in paths)

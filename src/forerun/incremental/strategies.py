@@ -8,9 +8,9 @@ from functools import partial
 from typing import Literal as OneOf
 from typing import NamedTuple
 
+from forerun.incremental.joins import padded
 from forerun.plan.blocks import Block, reordered
-from forerun.plan.expressions import Literal
-from forerun.plan.nodes import Aggregate, Filter, Join, Node, Project, SidedJoin, joined, projected
+from forerun.plan.nodes import Aggregate, Filter, Join, Node, Project, SidedJoin, joined
 
 Strategy = OneOf["eager", "hold back", "views"]
 
@@ -69,11 +69,8 @@ def held_back(node: Aggregate) -> HeldBack | None:
             rows = above.over([rows])
         return rows
 
-    def padded(rows: Node) -> Node:
-        return over(projected(rows, [*rows.columns, *(Literal(type, None) for type in join.inputs[1].types)]))
-
     matched = over(Join(join.inputs, join.conditions, step=join.step))
-    return HeldBack(join, matched, replace(join, kind="anti"), padded)
+    return HeldBack(join, matched, replace(join, kind="anti"), lambda rows: over(padded(join, rows)))
 
 
 def views(node: Join, moves: Sequence[bool]) -> Iterator[tuple[Node, Callable[[Node], Node]]]:

@@ -77,7 +77,8 @@ def _untouched(roots: Sequence[Node], rewrites: Sequence[Rewrite]) -> frozenset[
 class Optimizer:
     """`new_model` gives a cost model with nothing estimated yet, which samples the data if it is told to.
 
-    Without `search`, rules of thumb settle every choice.
+    Where only the roots at some positions are `searched`, the time allowed follows those; with none, rules of thumb
+    settle every choice.
     """
 
     def __init__(
@@ -85,7 +86,7 @@ class Optimizer:
         roots: Sequence[Node],
         new_model: Callable[[bool], CostModel],
         disabled: Collection[str] = (),
-        search: bool = True,
+        searched: Collection[int] | None = None,
     ) -> None:
         self.driver = Driver(disabled)
         self._start = Forest.of(with_sharing(roots))
@@ -95,10 +96,12 @@ class Optimizer:
         self.model = self._rough = new_model(False)
         seconds = sum(map(self._stake, self._start.trees.values()))
         is_noisy = self.model.noise is not None
-        seconds *= search
-        if seconds > _SAMPLED_FROM_SECONDS and not is_noisy:
+        if searched is not None:
+            seconds = sum(self._stake_below(self._start.trees[position]) for position in searched)
+        search = searched is None or seconds > _LEAST_SECONDS
+        if search and seconds > _SAMPLED_FROM_SECONDS and not is_noisy:
             self.model = new_model(True)
-        self._seconds = 2 if is_noisy else search * _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds)
+        self._seconds = 2 if is_noisy else search * (_LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds))
         negligible = min(_NEGLIGIBLE_SHARE * seconds, _NEGLIGIBLE_PER_TREE * len(self._start.trees))
         self._least = 0 if is_noisy else max(_NOTHING_SECONDS, negligible)
         self._parts = Parts(scans)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import duckdb
@@ -17,7 +17,7 @@ from forerun.run import exports
 from forerun.run.computing import Computed, Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
-from forerun.run.maintaining import Maintenance
+from forerun.run.maintaining import Maintenance, up_to_date
 from forerun.run.planning import Target
 from forerun.run.progress import Progress
 from forerun.run.publishing import Publisher
@@ -40,7 +40,7 @@ class Build:
         self._foreign: set[tuple[str, str]] = set()
         self.computer = Computer(context, progress)
         self.maintenance = Maintenance(self.computer.relations)
-        self._publisher = Publisher(context, self.maintenance.work)
+        self._publisher = Publisher(context, self.maintenance)
 
     def run(self, workflows: Sequence[Workflow], may_retry: bool) -> Computed:
         """Where a file changes meanwhile, raises `SourceMoved` if the caller `may_retry`, else fails its readers."""
@@ -48,7 +48,7 @@ class Build:
         try:
             self._foreign = warehouse.tables().keys() - self._context.ledger.by_key().keys()
             self._progress.stage("reading sources")
-            lifters = [self.lifter(workflow) for workflow in workflows]
+            lifters = [self._lifter(workflow) for workflow in workflows]
             warehouse.prepare(workflow.name for workflow in workflows)
             computed = self.computer.compute(lifters, self._targets, publisher.table, publisher.finish)
             self.maintenance.sources.remember()
@@ -73,8 +73,8 @@ class Build:
             with suppress(duckdb.Error):
                 warehouse.sweep()
 
-    def lifter(self, workflow: Workflow) -> Lifter:
-        return self.computer.lifter(workflow, list(self._up_to_date(workflow)))
+    def _lifter(self, workflow: Workflow) -> Lifter:
+        return self.computer.lifter(workflow, list(up_to_date(self._context, workflow, self._stale[workflow.name])))
 
     def _sweep_copies(self) -> None:
         """A trial leaves them, as the project's own warehouse may need them."""
@@ -92,15 +92,6 @@ class Build:
         if path := self._context.export_path(workflow, key):
             self._publisher.files[workflow.name, key] = path
             exports.prepare(self._project.root, path)
-
-    def _up_to_date(self, workflow: Workflow) -> Iterator[str]:
-        """The outputs, selected or not, whose tables can stand in for their steps."""
-        context, stale = self._context, self._stale[workflow.name]
-        upstream = set() if context.options.full else self._project.upstream(stale) - stale.keys()
-        for key, output in context.published(workflow).items():
-            if key in upstream and key in self._project.steps and not context.inputs.unversioned(workflow, key):
-                if not context.inputs.changes(workflow, key, output, context.ledger):
-                    yield key
 
     def _targets(self, lifter: Lifter) -> list[Target]:
         """Outputs that read the same arbitrary choice of rows, such as `row_number() over ()`, are built together."""

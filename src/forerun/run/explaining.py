@@ -15,8 +15,9 @@ from forerun.project.workflows import check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.execution import Outcome
-from forerun.run.planning import Plan, cost_model, plan
-from forerun.run.reports import Explanation, FragmentView, NodeView, PlanView, RootView
+from forerun.run.maintaining import Maintenance, up_to_date
+from forerun.run.planning import STATE, Plan, Target, cost_model, plan
+from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlanView, RootView
 from forerun.sql.generate import generate
 
 
@@ -42,9 +43,13 @@ def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], act
                 actual_rows=actual.get(node),
             )
         )
-    name_of = chosen.relations.context.project.name_of
+
+    def name_of(target: Target, root: Node) -> str:
+        is_state = target.key.startswith(STATE)
+        return f"state of {root.step}" if is_state else chosen.relations.context.project.name_of(target.key)
+
     outputs = [
-        RootView(workflow=target.lifter.workflow.name, name=name_of(target.key), node=numbers[root])
+        RootView(workflow=target.lifter.workflow.name, name=name_of(target, root), node=numbers[root])
         for target, root in zip(chosen.targets, roots, strict=True)
     ]
     return PlanView(stage=stage, nodes=nodes, outputs=outputs, seconds=round(_total(model, with_sharing(roots)), 4))
@@ -79,6 +84,32 @@ def _fragments(chosen: Plan, outcome: Outcome) -> list[FragmentView]:
     return views
 
 
+def _next_run(context: Context, computer: Computer) -> tuple[list[Increment], PlanView | None]:
+    """What a run would now do to each stale output, and its plan if that has deltas."""
+    if context.options.as_written or (context.path.exists() and not context.can_read_warehouse):
+        return [], None
+    maintenance, targets = Maintenance(computer.relations, dry=True), list[Target]()
+    for workflow in context.workflows:
+        stale = list(context.reasons(workflow))
+        lifter = computer.lifter(workflow, list(up_to_date(context, workflow, stale)))
+        targets += maintenance.targets(lifter, step_targets(lifter, stale))
+    increments = [
+        Increment(
+            name=kept.label if kept.is_state else f"{workflow}.{kept.label}",
+            how="incremental" if kept.is_incremental else "full",
+            reason=kept.reason or "it is new or small, or its steps or params changed",
+            strategy=kept.strategy * kept.is_state,
+            why=kept.why,
+        )
+        for workflow, work in maintenance.work.items()
+        for kept in work.kept.values()
+    ]
+    if not any(target.is_delta for target in targets):
+        return increments, None
+    chosen, model = plan(targets), cost_model(computer.relations, sampling=True)
+    return increments, _view("delta", chosen, model, [query.node for query in chosen.choice.results], {})
+
+
 def explain(context: Context, analyze: bool) -> Explanation:
     """The plan of a full run of the selected outputs. `analyze` runs it, and publishes nothing."""
     check_overrides(context.project, context.options.params)
@@ -100,7 +131,10 @@ def explain(context: Context, analyze: bool) -> Explanation:
     choice, actual = chosen.choice, {f.shared or f.node: done.rows for f, done in outcome.done.items()}
     model = cost_model(computer.relations, choice.sampled)
     model.copies = {copy.relation: frozenset(copy.schema) for copy in choice.copies}
+    increments, delta = _next_run(context, computer)
     return Explanation(
+        increments=increments,
+        delta=delta,
         before=_view("lift", chosen, model, written, {}),
         after=_view("rewrite", chosen, model, [query.node for query in choice.results], actual),
         rewrites=chosen.rewrite_uses(),

@@ -18,14 +18,13 @@ from forerun.optimize.fragments import Fragment, copying, cut, over_copies
 from forerun.optimize.optimizer import Optimizer
 from forerun.optimize.rule import RULES, Rewrite
 from forerun.plan.nodes import Node, Opaque, Query, Scan, Shared
-from forerun.plan.traverse import everything, replaced, until_shared, walk
+from forerun.plan.traverse import everything, replaced, walk
 from forerun.run.lifting import Lifter, Relations
 from forerun.run.reports import RewriteUse
 from forerun.store.cache import key_of
 
 STATE = "State "
 """What the key of a state's target starts with. A step's key is in lower case."""
-_MANY_ROWS = 20_000_000
 _COPIES_SHARE = 0.25
 """Of the memory limit, what copies of sources may take."""
 
@@ -174,7 +173,7 @@ def choose(
     as_written: bool = False,
     copies: Sequence[Scan] | None = None,
     ahead: bool = False,
-    search: bool = True,
+    searched: Sequence[int] | None = None,
 ) -> Choice:
     """`copies` are there already, and no others are made. With `ahead`, those that look worthwhile start at once."""
     context, nodes = relations.context, [query.node for query in queries]
@@ -183,7 +182,7 @@ def choose(
         results, model = _over(queries, with_sharing(nodes)), cost_model(relations, sampling=False)
         return Choice(results, [model.estimate(fragment.node) for fragment in cut(results)])
     with _no_garbage_collection():
-        optimizer = Optimizer(nodes, partial(cost_model, relations), options.disable, search)
+        optimizer = Optimizer(nodes, partial(cost_model, relations), options.disable, searched)
         for copy in optimizer.assume_copies(copies, _COPIES_SHARE * context.engine.memory):
             if ahead:
                 relations.ahead.start(copy)
@@ -218,12 +217,6 @@ def _cache_key(targets: Sequence[Target]) -> str:
     return key_of(shapes, [node.step for node in nodes], sizes, settings)
 
 
-def _recomputes_much(targets: Sequence[Target]) -> bool:
-    sizes = targets[0].lifter.relations.statistics.relations
-    nodes = walk((target.query.node for target in targets if not target.is_delta), until_shared)
-    return sum(sizes[node.relation].rows for node in nodes if isinstance(node, Scan)) > _MANY_ROWS
-
-
 def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
     """`ahead` says that it will be run, so work on it may start."""
     start, relations, as_written = time.perf_counter(), targets[0].lifter.relations, targets[0].lifter.as_written
@@ -233,11 +226,12 @@ def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
             raise ProjectError(f'no rule named "{name}"', hint=hint)
     relations.save_lifted()
     # A delta plan is used once, and the derivation has placed its filters and shared nodes with care.
-    search = not any(target.is_delta for target in targets) or _recomputes_much(targets)
-    key = "" if as_written or any(target.is_delta for target in targets) else _cache_key(targets)
+    has_delta = any(target.is_delta for target in targets)
+    searched = [position for position, target in enumerate(targets) if not target.is_delta] if has_delta else None
+    key = "" if as_written or has_delta else _cache_key(targets)
     if cached := relations.plans.get(key):
         return Plan(targets, cached, key, cached=True, seconds=time.perf_counter() - start)
-    choice = choose(relations, [target.query for target in targets], as_written, ahead=ahead, search=search)
+    choice = choose(relations, [target.query for target in targets], as_written, ahead=ahead, searched=searched)
     if key:
         relations.plans.put(key, choice, walk(query.node for query in choice.results))
         relations.plans.save()

@@ -145,13 +145,15 @@ class Project:
         workflow: Names = (),
         select: Names = (),
         analyze: bool = False,
+        incremental: bool = False,
         disable: Names = (),
         search: Search = "heuristic",
     ) -> Explanation:
         """The plan before and after. `analyze` also runs it, and publishes nothing."""
         from forerun.run.explaining import explain
 
-        with opened(self.path, self._with(workflow, select, disable=_several(disable), search=search)) as context:
+        options = self._with(workflow, select, incremental=incremental, disable=_several(disable), search=search)
+        with opened(self.path, options) as context:
             return explain(context, analyze)
 
     def check(self) -> Checked:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +11,14 @@ from msgspec import structs
 
 from forerun.engines.duckdb import scratch_table
 from forerun.errors import ForerunError
+from forerun.plan.types import width
 from forerun.project.workflows import Workflow
 from forerun.run import exports
 from forerun.run.computing import Computed
 from forerun.run.context import Context
+from forerun.run.maintaining import Maintenance
 from forerun.run.planning import STATE, Target
-from forerun.run.updating import Kept, new_generation
+from forerun.run.updating import new_generation
 from forerun.store import cold
 from forerun.store.changes import Changes
 from forerun.store.ledger import STATES, Checksum, Export, Published, file_version
@@ -24,16 +26,11 @@ from forerun.store.warehouse import Commit, checksum, staged_table_of, table_of
 
 
 class Publisher:
-    """`work` says what becomes of each target, by workflow; one that it lacks is an output that is replaced."""
-
-    def __init__(self, context: Context, work: Mapping[str, Mapping[str, Kept]]) -> None:
-        self._context, self._work = context, work
+    def __init__(self, context: Context, maintenance: Maintenance) -> None:
+        self._context, self._work, self._kept = context, maintenance.work, maintenance.kept
         self.files: dict[tuple[str, str], Path] = {}
         self._tables: dict[tuple[str, str], str] = {}
         self._results: dict[tuple[str, str], Checksum | Changes] = {}
-
-    def _kept(self, workflow: str, key: str) -> Kept | None:
-        return self._work.get(workflow, {}).get(key)
 
     def _place(self, workflow: str, key: str) -> tuple[str, str]:
         """The schema and the name of a target's table."""
@@ -95,6 +92,11 @@ class Publisher:
             basis=kept.basis if kept else None,
             generation=kept.generation if kept else new_generation(),
         )
+        if kept and kept.is_state:
+            row_bytes = sum(map(width, kept.new.types))
+            record = structs.replace(
+                record, label=kept.label, strategy=kept.strategy, why=kept.why, row_bytes=row_bytes
+            )
         commit.built.append(record)
         return record
 
@@ -109,7 +111,7 @@ class Publisher:
 
     def _keys(self, workflow: Workflow, outputs: Sequence[str]) -> Iterator[str]:
         yield from outputs
-        yield from (key for key in self._work.get(workflow.name, ()) if key.startswith(STATE))
+        yield from (key for key in self._work[workflow.name].kept if key.startswith(STATE))
 
     def publish(self, stale: Sequence[tuple[Workflow, Sequence[str]]], computed: Computed) -> None:
         context, records, whole = self._context, list[Published](), Commit()

@@ -95,11 +95,21 @@ class OutputStatus(Report):
     built: str | None
 
 
+class StateStatus(Report):
+    label: str
+    rows: int
+    bytes: int
+    """Before compression."""
+    file: str | None
+    """Where it is, if not in the warehouse."""
+
+
 class Status(Report):
     outputs: list[OutputStatus]
     orphans: list[str]
     """The tables of outputs that have left the project."""
     runs: list[PastRun]
+    states: list[StateStatus] = []
 
 
 class Checked(Report):
@@ -186,16 +196,27 @@ class FragmentView(Report):
     actual_seconds: float | None
 
 
+class Increment(Report):
+    """What the next run would do to a stale output, or to a state below it."""
+
+    name: str
+    how: Literal["full", "incremental"]
+    reason: str
+    strategy: str = ""
+    why: str = ""
+    """For a state: why it is kept, and by that strategy."""
+
+
 class Explanation(Report):
     before: PlanView
     after: PlanView
     rewrites: list[RewriteUse]
     fragments: list[FragmentView]
     as_text: dict[str, str]
-    cost: float
-    """What the search minimized: estimated seconds, with storing counted as a risk."""
     versions: int
     """How many versions of the plan or its parts the search weighed."""
+    cost: float = 0
+    """What the search minimized: estimated seconds, with storing counted as a risk."""
     search: str = "heuristic"
     capped: bool = False
     """Whether the search stopped at its cap, or for want of time, with versions left to weigh."""
@@ -204,6 +225,9 @@ class Explanation(Report):
     replans: int = 0
     """Under `analyze`, how often the rest of the run was planned again."""
     planning_seconds: float = 0
+    increments: list[Increment] = []
+    delta: PlanView | None = None
+    """The plan of the next run, where that computes deltas."""
 
 
 class Price(Report):

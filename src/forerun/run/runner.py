@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -22,9 +21,6 @@ from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.run.staleness import SourceMoved
 from forerun.store.history import PastRun
 from forerun.store.ledger import Diverged
-
-if TYPE_CHECKING:
-    from forerun.run.updating import Kept
 
 _ATTEMPTS = 3
 
@@ -55,7 +51,7 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
     check_overrides(context.project, context.options.params)
     report, errors = RunReport(), dict[str, ForerunError]()
     failed: set[tuple[str, str]] = set()
-    work: Mapping[str, Mapping[str, Kept]] = {}
+    build = None
     _sweep_exports(context)
     ledger = context.ledger
     stale = dict(_stale(context, errors))
@@ -67,7 +63,6 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
             stale = dict(_stale(context, errors))
         workflows = [workflow for workflow in context.workflows if stale.get(workflow.name)]
         computed = (build := Build(context, stale, progress)).run(workflows, may_retry)
-        work = build.maintenance.work
         errors |= computed.errors
         failed = computed.failed
         report.fallbacks = list(build.computer.fallbacks)
@@ -75,7 +70,7 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
     for workflow in context.workflows:
         report.outputs += _results(context, workflow, stale.get(workflow.name), errors.get(workflow.name), failed)
     for output in (output for output in report.outputs if output.how == "full"):
-        if kept := work.get(output.workflow, {}).get(output.name.lower()):
+        if build and (kept := build.maintenance.kept(output.workflow, output.name.lower())):
             output.how = "incremental" if kept.is_incremental else "full"
             output.reason += f"; {kept.reason}" * bool(kept.reason)
     report.errors = list({str(error): Problem.of(error) for error in errors.values()}.values())

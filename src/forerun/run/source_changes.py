@@ -131,7 +131,8 @@ class SourceChanges:
         if not parts:
             return Values((), tuple(type for _, type in data.columns))
         rows = sum(part.rows for part in parts) if rows is None else rows
-        relation = f"memory.main.{quoting.name(f'source {key_of(data.name, words, rows, [(p.file, p.parquet) for p in parts])}')}"
+        identity = key_of(data.name, words, rows, [(part.file, part.parquet, part.access) for part in parts])
+        relation = f'memory.main."files {identity}"'
         if relation not in self._parts:
             self._relations.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {data.select(parts)}")
             self._relations.statistics.relations[relation] = Relation(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from forerun.errors import ForerunError
 from forerun.project.workflows import check_overrides
 from forerun.run.context import Context
-from forerun.run.reports import OutputStatus, Pruned, Status
+from forerun.run.reports import OutputStatus, Pruned, StateStatus, Status
 from forerun.store.ledger import Ledger, Published
 
 _RUNS_SHOWN = 5
@@ -40,7 +40,13 @@ def status(context: Context) -> Status:
             )
             for key in workflow.outputs
         ]
-    return Status(outputs=outputs, orphans=_names(_orphans(context)), runs=context.history.latest(_RUNS_SHOWN))
+    states = [
+        StateStatus(label=s.label, rows=s.rows, bytes=s.rows * s.row_bytes, file=s.export.path if s.export else None)
+        for s in context.ledger.states
+    ]
+    return Status(
+        outputs=outputs, states=states, orphans=_names(_orphans(context)), runs=context.history.latest(_RUNS_SHOWN)
+    )
 
 
 def prune(context: Context) -> Pruned:

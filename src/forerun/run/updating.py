@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import duckdb
@@ -12,9 +13,10 @@ import duckdb
 from forerun.incremental.costs import Costs
 from forerun.incremental.deltas import Change, Delta, Recompute, netted, over_leaves, picked, pinned
 from forerun.incremental.derive import Deriver, Update
+from forerun.incremental.layout import FEW_ROWS
 from forerun.incremental.narrowing import Narrower
 from forerun.incremental.normal import Normalizer
-from forerun.plan.nodes import Node, Scan
+from forerun.plan.nodes import Node, Opaque, Scan
 from forerun.plan.traverse import walk
 from forerun.run.source_changes import SourceChanges
 from forerun.store.ledger import Basis, Published
@@ -52,7 +54,10 @@ class Kept:
     is_incremental: bool = False
     basis: Basis | None = None
     generation: str = field(default_factory=new_generation)
+    is_state: bool = False
     strategy: str = "eager"
+    why: str = ""
+    """Why it is kept, and by that strategy."""
 
     def since(self, basis: Basis) -> Change:
         """Its change, for a reader that was made from `basis`."""
@@ -68,7 +73,7 @@ class Updater:
 
     def __init__(self, sources: SourceChanges, normalizer: Normalizer, costs: Costs, forced: bool) -> None:
         self.kept: dict[str, Kept] = {}
-        self._sources, self._normalizer, self._costs, self._forced = sources, normalizer, costs, forced
+        self.sources, self.normalizer, self._costs, self._forced = sources, normalizer, costs, forced
         self._narrower = Narrower(sources)
         self._recomputed: dict[str, Node] = {}
 
@@ -78,71 +83,68 @@ class Updater:
 
         return over_leaves(definition, leaf, self._recomputed)
 
-    def basis(self, plan: str, definition: Node, views: list[Kept], rows: int = 0) -> Basis:
+    def basis(self, plan: str, definition: Node, views: Sequence[Kept | Published]) -> Basis:
         leaves = leaves_of(definition)
-        sources = {data.name: self._sources.version(data) for data in filter(None, map(self._sources.data, leaves))}
-        below = [*(self.kept[scan.relation] for scan in leaves if scan.relation in self.kept), *views]
-        states = {
-            key
-            for kept in below
-            if kept.basis and kept.label.startswith("state")
-            for key in (kept.basis.plan, *kept.basis.states)
-        }
-        return Basis(plan, sources, sorted({kept.generation for kept in below}), sorted(states), rows)
+        sources = {data.name: self.sources.version(data) for data in filter(None, map(self.sources.data, leaves))}
+        read = [self.kept[scan.relation] for scan in leaves if scan.relation in self.kept]
+        bases = filter(None, (each.basis for each in (*views, *(kept for kept in read if kept.is_state))))
+        states = {key for basis in bases for key in (basis.plan, *basis.states)}
+        return Basis(plan, sources, sorted({each.generation for each in (*read, *views)}), sorted(states))
 
     def _change_of(self, scan: Scan, basis: Basis) -> Change:
         if kept := self.kept.get(scan.relation):
             return kept.since(basis)
-        if data := self._sources.data(scan):
-            return self._sources.since(scan, data, basis.sources.get(data.name))
+        if data := self.sources.data(scan):
+            return self.sources.since(scan, data, basis.sources.get(data.name))
         raise Recompute(f"{scan.label} is computed ahead of the plan in every run")
 
     def is_current(self, definition: Node, basis: Basis) -> bool:
         def is_as_it_was(scan: Scan) -> bool:
-            if data := self._sources.data(scan):
-                return basis.sources.get(data.name) == self._sources.version(data)
+            if data := self.sources.data(scan):
+                return basis.sources.get(data.name) == self.sources.version(data)
             return scan.relation in self.kept and self.kept[scan.relation].generation in basis.generations
 
         return all(map(is_as_it_was, leaves_of(definition)))
 
-    def maintain(self, kept: Kept, definition: Node, was: Node, rewrite: Callable[[Node], Node]) -> None:
+    def maintain(self, kept: Kept, definition: Node, was: Node, rewrite: Callable[[Node], Node] | None) -> None:
         """Changes `kept` from being recomputed to being maintained, or notes why not."""
-        assert kept.record and kept.record.basis and kept.stored
-        basis = kept.record.basis
-        if definition == was and self.is_current(definition, basis):
-            return self.leave(kept)
         try:
-            changes: Mapping[Scan, Change] = {scan: self._change_of(scan, basis) for scan in leaves_of(definition)}
-            share = max((change.share for change in changes.values() if change.delta), default=0)
-            if not self._forced and (most := self._most_changed(changes)):
-                raise Recompute(f"much of {most} changed")
-            deriver = Deriver(lambda scan: self._change_of(scan, basis), self._narrower, self._normalizer, rewrite)
-            update = deriver.update(definition, was, kept.stored)
-            if not update.delta:
-                return self.leave(kept)
-            normal = self._normalizer.normal(definition)
-            seconds = self._costs.compare(normal, self.recomputed(normal), update.delta.sides, share, kept.record.rows)
-            costs = "about {} against {} to recompute".format(*map(_seconds, seconds))
-            if not self._forced and seconds[0] >= seconds[1]:
-                raise Recompute(f"its delta would take {costs}")
-        except (Recompute, duckdb.Error) as reason:  # recomputing will say what is wrong with a damaged file
-            kept.reason = str(reason) if isinstance(reason, Recompute) else "its delta could not be read"
-            return None
+            self._maintain(kept, definition, was, rewrite or (lambda node: node))
+        except Recompute as reason:
+            kept.reason = str(reason)
+        except duckdb.Error:  # recomputing will say what is wrong with a damaged file
+            kept.reason = "its delta could not be read"
+
+    def _maintain(self, kept: Kept, definition: Node, was: Node, rewrite: Callable[[Node], Node]) -> None:
+        assert kept.record and kept.record.basis and kept.stored
+        basis, change_of = kept.record.basis, partial(self._change_of, basis=kept.record.basis)
+        sizes = {scan: self._rows(scan) for scan in leaves_of(definition)}
+        is_small = not self._forced and sum(sizes.values()) < FEW_ROWS
+        text = next((node for node in walk([definition]) if isinstance(node, Opaque)), None)
+        if (kept.is_state or not is_small) and not text and definition == was and self.is_current(definition, basis):
+            self.leave(kept)
+            return
+        if is_small or text:
+            raise Recompute(f"step {text.step} runs as its text" if text and not is_small else "")
+        shares = {scan: change.share for scan in sizes if (change := change_of(scan)).delta}
+        if not self._forced and shares.get(largest := max(sizes, key=sizes.__getitem__), 0) > _MOST_CHANGED:
+            raise Recompute(f"much of {largest.label} changed")
+        update = Deriver(change_of, self._narrower, self.normalizer, rewrite).update(definition, was, kept.stored)
+        if not update.delta:
+            self.leave(kept)
+            return
+        share, normal = max(shares.values(), default=0), self.normalizer.normal(definition)
+        seconds = self._costs.compare(normal, self.recomputed(normal), update.delta.sides, share, kept.record.rows)
+        costs = "about {} against {} to recompute".format(*map(_seconds, seconds))
+        if not self._forced and seconds[0] >= seconds[1]:
+            raise Recompute(f"its delta would take {costs}")
         self._costs.taken(update.delta.sides)
         kept.action, kept.update, kept.new, kept.share = "change", update, update.new, share
         kept.reason, kept.is_incremental = update.method + f" ({costs})" * (not self._forced), True
-        return None
 
-    def _most_changed(self, changes: Mapping[Scan, Change]) -> str:
-        """The largest input, if no delta plan could win."""
-        sizes = {
-            scan: kept.record.rows
-            if (kept := self.kept.get(scan.relation)) and kept.record
-            else self._sources.rows(scan)
-            for scan in changes
-        }
-        largest = max(sizes, key=sizes.__getitem__, default=None)
-        return largest.label if largest and changes[largest].share > _MOST_CHANGED else ""
+    def _rows(self, scan: Scan) -> int:
+        kept = self.kept.get(scan.relation)
+        return self.sources.rows(scan) if kept is None else kept.record.rows if kept.record else 0
 
     def leave(self, kept: Kept) -> None:
         assert kept.record and kept.stored

@@ -84,9 +84,20 @@ def _fragments(report: Explanation, with_sql: bool) -> Iterator[str]:
         yield f"  {line}" + f"\n{textwrap.indent(fragment.sql, ' ' * 6)}\n" * with_sql
 
 
+def _next_run(report: Explanation) -> Iterator[str]:
+    yield "Next run" + ": nothing is stale" * (not report.increments)
+    for each in report.increments:
+        yield f"  {each.name}: {each.how}, as {each.reason}"
+        yield from [f"      {each.strategy}: {each.why}"] * bool(each.strategy)
+    if report.delta:
+        yield from ("", *_plan("Delta plan", report.delta))
+
+
 def explain(report: Explanation, stage: str | None) -> Iterator[str]:
     if stage == "lift":
         yield from _plan("As written", report.before)
+    elif stage == "delta":
+        yield from _next_run(report)
     elif stage == "execute":
         yield from _fragments(report, with_sql=True)
     else:
@@ -94,6 +105,8 @@ def explain(report: Explanation, stage: str | None) -> Iterator[str]:
             yield from (*_plan("As written", report.before), "")
         yield from (*rewrites(report), "", *_plan("Optimized", report.after), "", *_fragments(report, with_sql=False))
         yield from text.as_text(report.as_text)
+        if stage is None and any(each.strategy or each.how == "incremental" for each in report.increments):
+            yield from ("", *_next_run(report))
 
 
 def calibration(report: Calibration) -> Iterator[str]:

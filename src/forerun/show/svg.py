@@ -150,7 +150,10 @@ def _rewrites(report: Explanation, width: float) -> _Part:
 def draw(report: Explanation, stage: str | None) -> str:
     """An SVG document. The stage "lift" shows only the plan as written, and later ones only the optimized plan."""
     panels = [_panel("As written", report.before)] if stage in (None, "lift") else []
-    panels += [_panel("Optimized", report.after)] if stage != "lift" else []
+    if stage == "delta" and report.delta:
+        panels.append(_panel("Delta plan", report.delta))
+    elif stage != "lift":
+        panels.append(_panel("Optimized", report.after))
     legend = _legend()
     markup, x, top = [legend.at(_MARGIN, _MARGIN)], float(_MARGIN), legend.height + 2 * _MARGIN
     for panel in panels:

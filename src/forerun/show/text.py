@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from forerun.run.reports import Checked, Lineage, Link, Pruned, Rows, RunReport, Status, Verification
-from forerun.show.tables import count, duration, table
+from forerun.show.tables import count, duration, size, table
 
 
 def run(report: RunReport) -> Iterator[str]:
@@ -25,6 +25,10 @@ def status(report: Status) -> Iterator[str]:
         ),
         right=[2],
     )
+    if report.states:
+        yield f"\nState, about {size(sum(state.bytes for state in report.states))} before compression"
+        rows = (("", s.label, count(s.rows, "row"), size(s.bytes), s.file or "") for s in report.states)
+        yield from table(rows, right=[2, 3])
     if report.orphans:
         yield f"\nNo longer outputs, so forerun prune would drop them: {', '.join(report.orphans)}"
     if report.runs:

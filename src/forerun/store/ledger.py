@@ -79,6 +79,11 @@ class Published(msgspec.Struct, frozen=True, omit_defaults=True):
     """How many rows have been deleted from its table since that was written."""
     idle: int = 0
     """How many runs in a row have found nothing to change in it."""
+    label: str = ""
+    strategy: str = ""
+    why: str = ""
+    row_bytes: int = 0
+    """These four describe a state to people."""
 
     @property
     def rows(self) -> int:

@@ -1,0 +1,43 @@
+"""What reads a node, and so what a state in its place would stand in the way of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from forerun.plan.expressions import Expr, substitute
+from forerun.plan.nodes import (
+    Aggregate,
+    Filter,
+    Node,
+    Project,
+)
+
+_MOST_PATHS = 200
+
+
+def _climb(node: Node, readers: Mapping[Node, list[Node]]) -> Iterator[tuple[Node, list[Expr]]]:
+    """What reads `node` through filters and projections, each with its conditions on the way, over `node`."""
+    stack = [(reader, node.columns, list[Expr]()) for reader in readers.get(node, ())]
+    for _ in range(_MOST_PATHS):
+        if not stack:
+            break
+        reader, values, conditions = stack.pop()
+        if not isinstance(reader, Filter | Project) or any(value.size > _MOST_PATHS for value in values):
+            yield reader, conditions
+            continue
+        own = tuple(substitute(expr, values) for expr in reader.expressions)
+        values, conditions = (own, conditions) if isinstance(reader, Project) else (values, [*conditions, *own])
+        stack += [(further, values, conditions) for further in readers.get(reader, ())]
+        if reader not in readers:
+            yield reader, conditions
+
+
+def operators_above(node: Node, readers: Mapping[Node, list[Node]]) -> list[Node]:
+    return [reader for reader, _ in _climb(node, readers) if not isinstance(reader, Filter | Project)]
+
+
+def is_filtered_later(node: Node, readers: Mapping[Node, list[Node]]) -> bool:
+    """Whether every reader tests the keys of an aggregate, which a state would keep from being tested first."""
+    paths = list(_climb(node, readers)) if isinstance(node, Aggregate) else []
+    keys = node.constant_keys if isinstance(node, Aggregate) else frozenset()
+    return bool(paths) and all(any(c.columns and c.columns <= keys for c in conditions) for _, conditions in paths)
