@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -41,6 +41,7 @@ _MOST_EXTRA = 0.5
 """Of the cost of computing something, what storing it may add."""
 _MOST_EXTRA_FOR_A_VIEW = 0.15
 _ASKED = "--incremental was given"
+_LEAF = "state "
 _GROWTH = 0.01
 _LATE = 0.3
 
@@ -57,7 +58,7 @@ class State:
     @property
     def leaf(self) -> Scan:
         schema = tuple(zip(numbered(self.definition.width), self.definition.types, strict=True))
-        return Scan(f"state {self.key}", f"state of {self.definition.step}", schema, step=self.definition.step)
+        return Scan(_LEAF + self.key, f"state of {self.definition.step}", schema, step=self.definition.step)
 
 
 def _paired(root: Node, earlier: Node) -> dict[Node, Node] | None:
@@ -75,14 +76,14 @@ def _paired(root: Node, earlier: Node) -> dict[Node, Node] | None:
 
 
 class Layout:
-    """`stored` are the keys of the states that exist. With a `strategy`, all that can be kept is, whatever it costs."""
+    """`stored` has the rows of each state that exists. With a `strategy`, all that can be kept is, whatever it costs."""
 
     def __init__(
         self,
         model: CostModel,
         normalizer: Normalizer,
         salt: str,
-        stored: Collection[str],
+        stored: Mapping[str, int],
         growing: Mapping[str, int],
         strategy: Strategy | None,
     ) -> None:
@@ -136,7 +137,7 @@ class Layout:
         return over_leaves(node, leaf)
 
     def _has(self, key: str) -> bool:
-        return key in self._stored or f"state {key}" in self.states
+        return key in self._stored or _LEAF + key in self.states
 
     def _kept(self, raw: Node, node: Node, raw_was: Node, was: Node) -> tuple[Node, Node] | None:
         """`node` and `was` over the state that exists for them."""
@@ -161,9 +162,8 @@ class Layout:
             if scan.relation in self.whole:
                 whole = self.whole[scan.relation][1]
                 growing = self._growing_rows(whole)
-                rows = (
-                    growing if through_states or not growing else self._model.rows(self._normalizer.simplified(whole))
-                )
+                rows = growing if through_states or not growing else self._stored.get(scan.relation.removeprefix(_LEAF))
+                rows = self._model.rows(self._normalizer.simplified(whole)) if rows is None else rows
                 sizes.append((rows, rows * bool(growing)))
             else:
                 sizes.append(
@@ -263,7 +263,8 @@ class Layout:
                 return node
             rows = [self._growing_rows(part, through_states=True) for part in inputs]
             for view, over in strategies.views(node, [size > 0 and 5 * size >= max(rows) for size in rows]):
-                key = self._key("view", view := replace(view, step=node.step))
+                step = "+".join(dict.fromkeys(scan.step for scan in walk([view]) if isinstance(scan, Scan)))
+                key = self._key("view", view := replace(view, step=step))
                 if accept(
                     state := State(key, view, (key, view), "views", "a delta then meets one table in place of several")
                 ):

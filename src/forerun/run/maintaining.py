@@ -61,7 +61,8 @@ class Maintenance:
         records = {state.name: state for state in self._context.ledger.states if _is_whole(state)}
         normalizer, costs = Normalizer(), Costs(cost_model(relations, sampling=False))
         strategy = (options.strategy or "eager") if options.incremental else None
-        self._layout = Layout(cost_model(relations, True), normalizer, self._salt, records, self._growing, strategy)
+        sizes = {name: state.rows for name, state in records.items()}
+        self._layout = Layout(cost_model(relations, True), normalizer, self._salt, sizes, self._growing, strategy)
         self._updater = Updater(self.sources, normalizer, costs, options.incremental)
         self._keeper = StateKeeper(self._layout, self._updater, records, runs_ahead=not dry)
 
