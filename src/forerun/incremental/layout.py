@@ -76,7 +76,7 @@ def _paired(root: Node, earlier: Node) -> dict[Node, Node] | None:
 
 
 class Layout:
-    """`stored` has the rows of each state that exists. With a `strategy`, all that can be kept is, whatever it costs."""
+    """`stored` has the rows of each state that exists. With a `strategy`, all that can be kept is."""
 
     def __init__(
         self,

@@ -20,6 +20,7 @@ from forerun.run.lifting import Lifter, Relations
 from forerun.run.planning import Plan, Target, plan
 from forerun.run.progress import Progress
 from forerun.sql.diagnostics import Complaint
+from forerun.store.ledger import DeltaFailed
 
 Finish = Callable[[duckdb.DuckDBPyConnection, Target], None]
 
@@ -102,6 +103,10 @@ class Computer:
             self.context.engine, chosen, tables, groups, self._progress, lambda c, i: finish(c, targets[i])
         ).run()
         learn(chosen, outcome)
+        for position, failure in outcome.failed.items():
+            # It can pair rows that were never there together, and raise on those.
+            if targets[position].is_delta and not disk_full(failure.error):
+                raise DeltaFailed(Complaint.of(failure.error).message)
         computed.plans.append((chosen, outcome))
         computed.rows |= {(targets[i].lifter.workflow.name, targets[i].key): rows for i, rows in outcome.rows.items()}
         for position, failure in outcome.failed.items():

@@ -16,7 +16,7 @@ from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.execution import Outcome
 from forerun.run.maintaining import Maintenance, up_to_date
-from forerun.run.planning import STATE, Plan, Target, cost_model, plan
+from forerun.run.planning import Plan, Target, cost_model, plan
 from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlanView, RootView
 from forerun.sql.generate import generate
 
@@ -43,13 +43,9 @@ def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], act
                 actual_rows=actual.get(node),
             )
         )
-
-    def name_of(target: Target, root: Node) -> str:
-        is_state = target.key.startswith(STATE)
-        return f"state of {root.step}" if is_state else chosen.relations.context.project.name_of(target.key)
-
+    name_of = chosen.relations.context.project.name_of
     outputs = [
-        RootView(workflow=target.lifter.workflow.name, name=name_of(target, root), node=numbers[root])
+        RootView(workflow=target.lifter.workflow.name, name=target.state or name_of(target.key), node=numbers[root])
         for target, root in zip(chosen.targets, roots, strict=True)
     ]
     return PlanView(stage=stage, nodes=nodes, outputs=outputs, seconds=round(_total(model, with_sharing(roots)), 4))

@@ -53,6 +53,7 @@ class Maintenance:
         self._relations, self._context, self._project = relations, relations.context, relations.context.project
         options = self._context.options
         self.sources = SourceChanges(relations, options.incremental)
+        self._recomputes = options.full or bool(options.recompute)
         self.work: dict[str, Work] = {}
         self._salt = key_of(self._project.settings.timezone, duckdb.__version__)
         self._growing: dict[str, int] = {}
@@ -64,7 +65,7 @@ class Maintenance:
         sizes = {name: state.rows for name, state in records.items()}
         self._layout = Layout(cost_model(relations, True), normalizer, self._salt, sizes, self._growing, strategy)
         self._updater = Updater(self.sources, normalizer, costs, options.incremental)
-        self._keeper = StateKeeper(self._layout, self._updater, records, runs_ahead=not dry)
+        self._keeper = StateKeeper(self._layout, self._updater, records, self._recomputes, runs_ahead=not dry)
 
     def kept(self, workflow: str, key: str) -> Kept | None:
         """None for an output that runs as written."""
@@ -109,7 +110,7 @@ class Maintenance:
 
     def _earlier(self, lifter: Lifter, key: str, root: Node, record: Published | None, leaves: Leaves) -> Node | None:
         """The output's plan as it was when it was stored, if that differs by no more than the clock."""
-        if not (record and record.basis) or record.damage or self._context.options.full:
+        if not (record and record.basis) or record.damage or self._recomputes:
             return None
         if record.basis.plan == self._plan_id(root, lifter.queries[key]):
             return root
@@ -122,10 +123,11 @@ class Maintenance:
         lifter, record = work.lifter, kept.record
         query, root = lifter.queries[key], self._over_outputs(lifter, key, leaves)
         earlier = self._earlier(lifter, key, root, record, leaves)
-        # What to keep is chosen when the output is new, and again each time that its sources have doubled.
+        # What to keep is chosen when the output is new or a state is lost, and each time that its sources double.
         rows = sum(self._growing.get(scan.relation, 0) for scan in leaves_of(query.node)) if self._growing else 0
         chosen_at = record.basis.rows if earlier and record and record.basis else -1
-        may_add = chosen_at < 0 or rows > max(2 * chosen_at, FEW_ROWS)
+        is_lost = bool(record and record.basis and not self._keeper.records.keys() >= set(record.basis.states))
+        may_add = is_lost or chosen_at < 0 or rows > max(2 * chosen_at, FEW_ROWS)
         definition, was = self._layout.cut(root, earlier or root, may_add)
         if record and earlier:
             if rows >= FEW_ROWS or self._context.options.incremental:

@@ -18,6 +18,8 @@ class Options:
     warehouse: Path | None = None
     full: bool = False
     incremental: bool = False
+    recompute: str = ""
+    """Why stale outputs and their states are recomputed, whatever their deltas."""
     as_written: bool = False
     disable: Sequence[str] = ()
     search: Search = "heuristic"

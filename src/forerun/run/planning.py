@@ -39,6 +39,8 @@ class Target:
     is_step: bool = True
     """Whether the text of the step `key` gives the same."""
     is_delta: bool = False
+    state: str = ""
+    """What people call it, if it is a state."""
 
 
 @dataclass(frozen=True)
@@ -125,13 +127,7 @@ class Plan:
             return f"{'copy' if fragment.is_copy else 'shared part'} of {fragment.step}"
         target = self.targets[fragment.result]
         text = target.lifter.texts.get(target.key)
-        return (
-            f"{target.lifter.workflow.name}.{text.step}"
-            if text
-            else f"state of {fragment.step}"
-            if target.key.startswith(STATE)
-            else fragment.step
-        )
+        return f"{target.lifter.workflow.name}.{text.step}" if text else target.state or fragment.step
 
     def rewrite_uses(self) -> list[RewriteUse]:
         steps: dict[str, dict[str, None]] = defaultdict(dict)

@@ -20,7 +20,7 @@ from forerun.run.progress import Progress
 from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.run.staleness import SourceMoved
 from forerun.store.history import PastRun
-from forerun.store.ledger import Diverged
+from forerun.store.ledger import DeltaFailed
 
 _ATTEMPTS = 3
 
@@ -30,17 +30,15 @@ def run(root: Path, options: Options, progress: Progress | None = None) -> RunRe
     start = time.perf_counter()
     if options.full and options.incremental:
         raise ProjectError("--full and --incremental exclude each other")
-    diverged = False
     for attempt in count(1):
         try:
-            with opened(root, replace(options, full=True) if diverged else options, write=True) as context:
+            with opened(root, options, write=True) as context:
                 report = _run_once(context, progress or Progress(), may_retry=attempt < _ATTEMPTS)
                 break
         except SourceMoved:
             continue
-        except Diverged:
-            diverged = True
-    report.fallbacks += [output.name for output in report.outputs if diverged]
+        except DeltaFailed as failure:
+            options = replace(options, recompute=f"a delta failed: {failure.message}")
     report.seconds = round(time.perf_counter() - start, 3)
     started = context.inputs.clock.isoformat(timespec="seconds")
     context.history.add(PastRun(started, report.seconds, report.summary), msgspec.json.encode(report))
@@ -72,7 +70,8 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
     for output in (output for output in report.outputs if output.how == "full"):
         if build and (kept := build.maintenance.kept(output.workflow, output.name.lower())):
             output.how = "incremental" if kept.is_incremental else "full"
-            output.reason += f"; {kept.reason}" * bool(kept.reason)
+            why = context.options.recompute or kept.reason
+            output.reason += f"; {why}" * bool(why)
     report.errors = list({str(error): Problem.of(error) for error in errors.values()}.values())
     return report
 

@@ -11,7 +11,7 @@ from forerun.incremental.deltas import netted, signed
 from forerun.incremental.derive import Update
 from forerun.incremental.layout import FEW_ROWS, Layout, State
 from forerun.plan.nodes import Node, Opaque, Query, Scan
-from forerun.plan.traverse import walk
+from forerun.plan.traverse import stamp, walk
 from forerun.run.lifting import Lifter
 from forerun.run.planning import STATE, Target
 from forerun.run.updating import Kept, Updater, leaves_of
@@ -41,7 +41,10 @@ class Work:
             query = Query(changes, tuple(numbered(changes.width)))
         if kept.action != "keep":
             is_step = query == self.lifter.queries.get(key)
-            self.targets.append(Target(self.lifter, key, query, is_step, is_delta=kept.is_incremental))
+            stamp(query.node, kept.label.removeprefix("state of "))
+            self.targets.append(
+                Target(self.lifter, key, query, is_step, kept.is_incremental, kept.label * kept.is_state)
+            )
 
 
 @dataclass
@@ -51,6 +54,7 @@ class StateKeeper:
     layout: Layout
     updater: Updater
     records: dict[str, Published]
+    recomputes: bool
     runs_ahead: bool
     """Whether a step that runs as its text may be run now."""
 
@@ -116,7 +120,7 @@ class StateKeeper:
         if leaf.relation in self.updater.kept:
             return self.updater.kept[leaf.relation]
         key, was = (state.key, definition) if state.key in self.records else state.earlier
-        record = None if relations.context.options.full else self.records.get(key)
+        record = None if self.recomputes else self.records.get(key)
         kept = Kept(leaf.label, numbered(leaf.width), record, None, self.updater.recomputed(definition), is_state=True)
         kept.strategy, kept.why = state.strategy, state.why or (record.why if record else "")
         if record:

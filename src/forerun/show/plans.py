@@ -87,7 +87,7 @@ def _fragments(report: Explanation, with_sql: bool) -> Iterator[str]:
 def _next_run(report: Explanation) -> Iterator[str]:
     yield "Next run" + ": nothing is stale" * (not report.increments)
     for each in report.increments:
-        yield f"  {each.name}: {each.how}, as {each.reason}"
+        yield f"  {each.name}: {each.how}; {each.reason}"
         yield from [f"      {each.strategy}: {each.why}"] * bool(each.strategy)
     if report.delta:
         yield from ("", *_plan("Delta plan", report.delta))

@@ -10,7 +10,7 @@ import duckdb
 from forerun.plan.expressions import columns_of, telling_apart
 from forerun.sql.generate import numbered
 from forerun.sql.render import render
-from forerun.store.ledger import Diverged
+from forerun.store.ledger import DeltaFailed
 
 
 class Changes(NamedTuple):
@@ -50,6 +50,6 @@ class Changes(NamedTuple):
                     QUALIFY row_number() OVER (PARTITION BY c.id) <= c.copies)"""
             ).fetchall()
             if deleted != self.removed:
-                raise Diverged(f"{target} lacks rows that were to be retracted")
+                raise DeltaFailed("a table lacks rows that were to be retracted")
         if self.added:
             connection.execute(f"INSERT INTO {target} SELECT {names} FROM {self.table} AS c({names}, adds) WHERE adds")

@@ -16,8 +16,8 @@ STATES = "_forerun"
 """The schema of the ledger and the states."""
 
 
-class Diverged(RunError):
-    """A row that a delta retracts is not in the table, so nothing was published."""
+class DeltaFailed(RunError):
+    """A delta could not be computed or applied, so nothing was published. Recomputing may still succeed."""
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
