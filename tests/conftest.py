@@ -2,10 +2,11 @@ import json
 import subprocess
 import sys
 
-import duckdb
 import oracle
 import pytest
 from click.testing import CliRunner
+from landing import Landing
+from reading import opened
 
 import forerun as fr
 from forerun.cli import main
@@ -47,14 +48,14 @@ class Folder:
 
     def sql(self, statement):
         """Runs a statement on the warehouse, as another program would."""
-        with duckdb.connect(self.warehouse) as connection:
+        with opened(self.warehouse, read_only=False) as connection:
             return connection.execute(statement).fetchall()
 
     def rows(self, table):
         return self.sql(f"FROM {table} ORDER BY ALL")
 
     def contents(self, table):
-        with duckdb.connect(self.warehouse) as connection:
+        with opened(self.warehouse) as connection:
             return oracle.contents(connection, table)
 
     def tables(self):
@@ -84,3 +85,8 @@ class Folder:
 @pytest.fixture
 def folder(tmp_path):
     return Folder(tmp_path / "shop")
+
+
+@pytest.fixture
+def landing(folder):
+    return Landing(folder)

@@ -1,14 +1,24 @@
 """The meaning of a project: each step as CREATE TABLE AS on plain DuckDB. It shares no code with forerun."""
 
+import itertools
 import math
+import weakref
 
 import duckdb
+
+_DUCKDB, _NUMBERS = duckdb.connect(), itertools.count()
+
+
+def _empty_database():
+    """It lasts as long as the connection. Attaching one is far quicker than starting DuckDB again."""
+    connection, name = _DUCKDB.cursor(), f"oracle_{next(_NUMBERS)}"
+    weakref.finalize(connection, _DUCKDB.execute, f"DETACH {name}")
+    return connection.execute(f"ATTACH ':memory:' AS {name}; USE {name}; SET TimeZone = 'UTC'")
 
 
 def run_steps(sources, steps, setup=()):
     """A connection that holds every source and step as a table. `steps` come in dependency order."""
-    connection = duckdb.connect()
-    connection.execute("SET TimeZone = 'UTC'")
+    connection = _empty_database()
     for name, select in sources.items():
         connection.execute(f'CREATE TABLE "{name}" AS {select}')
     for statement in setup:

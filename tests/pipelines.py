@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import duckdb
 from oracle import assert_same, contents, run_steps
+from reading import opened
 
 from forerun.run.options import Options
 from forerun.run.runner import run
@@ -84,8 +85,7 @@ class Pipeline:
         report = run(root, Options(**{"full": True} | options))
         assert not report.errors, report.errors[0].text
         assert not report.fallbacks
-        with duckdb.connect(root / "warehouse.duckdb", read_only=True) as connection:
-            connection.execute("SET TimeZone = 'UTC'")
+        with opened(root / "warehouse.duckdb") as connection:
             for (workflow, name), wanted in expected.items():
                 assert_same(contents(connection, f'warehouse."{workflow}"."{name}"'), wanted, name in self.ordered)
         return report

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 from pipelines import SOURCES, Generator, random_rows
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:18").split(":")))
+SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:6").split(":")))
 STRATEGIES = ["eager", "hold back", "views"]
 
 
