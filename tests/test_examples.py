@@ -8,6 +8,7 @@ from oracle import assert_same, contents, run_steps
 import forerun as fr
 from examples.flights import demo
 from examples.flights.prepare import TABLES, prepare
+from examples.orders.land import land
 from examples.peaks.generate import generate
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -67,3 +68,21 @@ def test_peaks_equals_its_steps_as_written(tmp_path):
     ]
     order = ["extract_ts", "calc_num", *branches, "week_aggr", "calc_ratio"]
     assert_runs_as_written(folder, sources, order, [f"SET VARIABLE {param}" for param in params])
+
+
+def test_orders_is_maintained_through_late_corrected_and_deleted_rows(tmp_path):
+    folder, hows, first_day = copy_of("orders", tmp_path), [], set()
+    log = f"read_csv('{folder}/data/orders/*.csv', types = {{amount: 'decimal(9, 2)'}})"
+    latest = f"FROM (SELECT DISTINCT ON (id) * FROM {log} ORDER BY version DESC) WHERE change != 'delete'"
+    steps = {name: (folder / f"steps/{name}.sql").read_text() for name in ("sales", "daily_revenue", "top_customers")}
+    for _ in range(4):
+        land(folder / "data")
+        report = fr.Project(folder).run(incremental=True)
+        assert not report.fallbacks
+        hows += [output.how for output in report.outputs]
+        with run_steps({"orders": latest}, steps) as expected, duckdb.connect(folder / "warehouse.duckdb") as warehouse:
+            for output in report.outputs:
+                assert_same(contents(warehouse, output.name), contents(expected, output.name), ordered=True)
+            first_day.add(warehouse.execute("FROM daily_revenue").fetchone())
+    assert hows == ["full"] * 2 + ["incremental"] * 6
+    assert len(first_day) == 4

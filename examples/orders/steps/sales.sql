@@ -1,0 +1,3 @@
+select placed::date as day, customer, country, amount
+from orders
+where status = 'paid'
