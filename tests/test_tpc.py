@@ -2,6 +2,7 @@
 
 import csv
 import os
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from unittest.mock import ANY
@@ -19,41 +20,42 @@ pytestmark = pytest.mark.skipif(
 )
 SCALE = 0.1
 """That of the published answers."""
+CHANGING_SCALE = 0.01
 QUERIES = {"h": 22, "ds": 99}
+MOST_AS_TEXT = {"h": 0, "ds": 6}
+CHANGING = {
+    "h": {"orders": "o_orderkey", "lineitem": "l_orderkey", "customer": "c_custkey"},
+    "ds": {
+        "store_sales": "ss_ticket_number",
+        "store_returns": "sr_ticket_number",
+        "catalog_sales": "cs_order_number",
+        "catalog_returns": "cr_order_number",
+        "web_sales": "ws_order_number",
+        "web_returns": "wr_order_number",
+        "inventory": "inv_date_sk",
+        "customer": "c_customer_sk",
+    },
+}
+"""The fact tables and one dimension, each with the column that parts it into files."""
+LEAST_INCREMENTAL = {"h": (18, 18), "ds": (94, 93)}
+"""After the inserts, and after the deletes."""
 
 
-class Suite:
-    def __init__(self, name, folder):
-        self.pipeline = datasets.tpc(name, folder, SCALE)
-        self.project = fr.Project(self.pipeline.write_project(folder / "project"))
-        self.report = self.project.run()
-        with duckdb.connect(self.project.path / "warehouse.duckdb", read_only=True) as connection:
-            self.outputs = {step: contents(connection, step) for step in self.pipeline.steps}
-
-
-@pytest.fixture(scope="module")
-def suites(tmp_path_factory):
-    return {name: Suite(name, tmp_path_factory.mktemp(name)) for name in QUERIES}
-
-
-@pytest.mark.parametrize("name", QUERIES)
-def test_every_query_equals_the_oracle_with_no_fallback(name, suites):
-    suite, wrong = suites[name], {}
-    assert (len(suite.outputs), suite.report.fallbacks) == (QUERIES[name], [])
-    with run_steps({}, suite.pipeline.steps, suite.pipeline.source_views()) as connection:
-        for step, (columns, rows) in suite.outputs.items():
+def assert_equal_to_the_oracle(pipeline, project, report):
+    """Gives the rows of each output."""
+    assert report.fallbacks == []
+    with duckdb.connect(project.path / "warehouse.duckdb", read_only=True) as connection:
+        outputs, wrong = {step: contents(connection, step) for step in pipeline.steps}, {}
+    with run_steps({}, pipeline.steps, pipeline.source_views()) as connection:
+        for step, (columns, rows) in outputs.items():
             expected = contents(connection, step)
             try:
                 assert_same((columns, rows), expected)
             except AssertionError as error:
-                if columns != expected[0] or not breaks_ties(connection, suite.pipeline.steps[step], rows):
+                if columns != expected[0] or not breaks_ties(connection, pipeline.steps[step], rows):
                     wrong[step] = str(error)
     assert wrong == {}
-
-
-def test_nearly_every_query_is_lifted(suites):
-    as_text = {step: why for suite in suites.values() for step, why in suite.project.check().as_text.items()}
-    assert sum(QUERIES.values()) - len(as_text) >= 115, as_text
+    return {step: rows for step, (_, rows) in outputs.items()}
 
 
 def published(column, text, like):
@@ -66,11 +68,11 @@ def published(column, text, like):
     return Decimal(text) if isinstance(like, int | Decimal) else text
 
 
-def test_tpch_gives_the_published_answers_in_their_order(suites):
+def assert_published_answers(outputs):
     """tpcgen draws other random text than the answers were made from. So addresses and comments are not compared, nor
     query 13, which counts orders by their comments: the oracle vouches for those.
     """
-    for step, (_, rows) in suites["h"].outputs.items():
+    for step, rows in outputs.items():
         if step == "h13":
             continue
         with Path(os.environ["FORERUN_TPC"], f"h-answers-sf{SCALE}", f"q{step[1:]}.csv").open(newline="") as file:
@@ -79,3 +81,45 @@ def test_tpch_gives_the_published_answers_in_their_order(suites):
         for row, answer in zip(rows, answers, strict=True):
             values = [value if isinstance(value, int | float | Decimal | None) else str(value) for value in row]
             assert values == [published(*cell) for cell in zip(header, answer, row, strict=True)], step
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(name, tmp_path):
+    pipeline = datasets.tpc(name, tmp_path, SCALE)
+    project = fr.Project(pipeline.write_project(tmp_path / "project"))
+    outputs = assert_equal_to_the_oracle(pipeline, project, project.run())
+    assert len(outputs) == QUERIES[name]
+    assert len(as_text := project.check().as_text) <= MOST_AS_TEXT[name], as_text
+    if name == "h":
+        assert_published_answers(outputs)
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, tmp_path):
+    """A twentieth of each changing table arrives, and then another twentieth goes. `-s` shows the counts."""
+    whole = datasets.tpc(name, tmp_path, CHANGING_SCALE)
+    folders = {table: tmp_path / table for table in CHANGING[name]}
+
+    def land(file, remainders):
+        for table, column in CHANGING[name].items():
+            folders[table].mkdir(exist_ok=True)
+            rows = duckdb.sql(f"FROM '{whole.sources[table]}' WHERE hash({column}) % 20 {remainders}")
+            rows.write_parquet(str(folders[table] / file))
+
+    def maintained(change):
+        report = project.run(incremental=True)
+        assert_equal_to_the_oracle(pipeline, project, report)
+        print(f"{name} after {change}: {report.summary}")
+        print(*(f"  {output.name}: {output.reason}" for output in report.outputs if output.how == "full"), sep="\n")
+        return sum(output.how == "incremental" for output in report.outputs)
+
+    pipeline = replace(whole, sources=whole.sources | {table: at / "*.parquet" for table, at in folders.items()})
+    project = fr.Project(pipeline.write_project(tmp_path / "project"))
+    land("staying.parquet", "> 1")
+    land("leaving.parquet", "= 1")
+    assert project.run(incremental=True).fallbacks == []
+    land("arriving.parquet", "= 0")
+    assert maintained("inserts") >= LEAST_INCREMENTAL[name][0]
+    for folder in folders.values():
+        (folder / "leaving.parquet").unlink()
+    assert maintained("deletes") >= LEAST_INCREMENTAL[name][1]
