@@ -1,3 +1,4 @@
+import fcntl
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from landing import Landing
 from reading import opened
 
 import forerun as fr
+from benchmarks.datasets import tpc_tables
 from forerun.cli import main
 
 ORDERS = "id,region,amount\n1,north,10\n2,south,20\n3,north,5\n"
@@ -90,3 +92,19 @@ def folder(tmp_path):
 @pytest.fixture
 def landing(folder):
     return Landing(folder)
+
+
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory, worker_id):
+    """A data folder that all workers share, with the TPC-DS tables at scale 0.01."""
+    base = tmp_path_factory.getbasetemp()
+    data = base if worker_id == "master" else base.parent
+    with (data / "generating").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        tpc_tables("ds", data, 0.01)
+    return data
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests come first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.name != "test_tpc.py")

@@ -2,6 +2,7 @@
 
 import duckdb
 from oracle import assert_same, contents, run_steps
+from pipelines import assert_no_second_attempt
 from reading import opened
 
 from forerun.run.options import Options
@@ -39,7 +40,8 @@ class Landing:
     def run(self, **options):
         """The result of each output by its name, once all are known to be right."""
         report = run(self.folder.root, Options(**options))
-        assert (report.errors, report.fallbacks) == ([], [])
+        assert report.errors == []
+        assert_no_second_attempt(report)
         with self.oracle() as expected, opened(self.folder.warehouse) as warehouse:
             for output in report.outputs:
                 found = contents(warehouse, f"{output.workflow}.{output.name}")

@@ -36,6 +36,11 @@ def select_of(pairs, rows):
     return f"SELECT {values} FROM (VALUES {rows or blank}) AS t({names})" + (" LIMIT 0" if not rows else "")
 
 
+def assert_no_second_attempt(report):
+    assert report.fallbacks == []
+    assert [output.reason for output in report.outputs if "a delta failed" in output.reason] == []
+
+
 def random_rows(rng, source, count):
     kinds = SOURCES[source]
     rows = [
@@ -84,7 +89,7 @@ class Pipeline:
         expected = expected or self.expected()
         report = run(root, Options(**{"full": True} | options))
         assert not report.errors, report.errors[0].text
-        assert not report.fallbacks
+        assert_no_second_attempt(report)
         with opened(root / "warehouse.duckdb") as connection:
             for (workflow, name), wanted in expected.items():
                 assert_same(contents(connection, f'warehouse."{workflow}"."{name}"'), wanted, name in self.ordered)

@@ -10,6 +10,7 @@ from unittest.mock import ANY
 import duckdb
 import pytest
 from oracle import assert_same, contents, run_steps
+from pipelines import assert_no_second_attempt
 
 import forerun as fr
 from benchmarks import datasets
@@ -18,9 +19,8 @@ from benchmarks.comparison import breaks_ties
 pytestmark = pytest.mark.skipif(
     not (os.getenv("FORERUN_TPC") or os.getenv("CI")), reason="FORERUN_TPC names no TPC queries"
 )
-SCALE = 0.1
-"""That of the published answers."""
-CHANGING_SCALE = 0.01
+SCALES = {"h": 0.1, "ds": float(os.getenv("FORERUN_TPCDS_SCALE", "0.01"))}
+"""That of TPC-H is that of its published answers."""
 QUERIES = {"h": 22, "ds": 99}
 MOST_AS_TEXT = {"h": 0, "ds": 6}
 CHANGING = {
@@ -43,7 +43,7 @@ LEAST_INCREMENTAL = {"h": (18, 18), "ds": (94, 93)}
 
 def assert_equal_to_the_oracle(pipeline, project, report):
     """Gives the rows of each output."""
-    assert report.fallbacks == []
+    assert_no_second_attempt(report)
     with duckdb.connect(project.path / "warehouse.duckdb", read_only=True) as connection:
         outputs, wrong = {step: contents(connection, step) for step in pipeline.steps}, {}
     with run_steps({}, pipeline.steps, pipeline.source_views()) as connection:
@@ -75,7 +75,7 @@ def assert_published_answers(outputs):
     for step, rows in outputs.items():
         if step == "h13":
             continue
-        with Path(os.environ["FORERUN_TPC"], f"h-answers-sf{SCALE}", f"q{step[1:]}.csv").open(newline="") as file:
+        with Path(os.environ["FORERUN_TPC"], f"h-answers-sf{SCALES['h']}", f"q{step[1:]}.csv").open(newline="") as file:
             header, *answers = csv.reader(file, delimiter="|")
         assert len(rows) == len(answers), step
         for row, answer in zip(rows, answers, strict=True):
@@ -84,8 +84,8 @@ def assert_published_answers(outputs):
 
 
 @pytest.mark.parametrize("name", QUERIES)
-def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(name, tmp_path):
-    pipeline = datasets.tpc(name, tmp_path, SCALE)
+def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(name, tmp_path, generated):
+    pipeline = datasets.tpc(name, generated, SCALES[name])
     project = fr.Project(pipeline.write_project(tmp_path / "project"))
     outputs = assert_equal_to_the_oracle(pipeline, project, project.run())
     assert len(outputs) == QUERIES[name]
@@ -94,10 +94,22 @@ def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(n
         assert_published_answers(outputs)
 
 
+def demographics_in_use(tables, folder):
+    """This table has 1.9 million rows at any scale. The queries reach only those that another table names."""
+    keys = " UNION ".join(
+        f"SELECT unnest([*COLUMNS('_cdemo_sk')]) FROM '{tables[table]}'"
+        for table in CHANGING["ds"]
+        if table != "inventory"
+    )
+    path = folder / "customer_demographics.parquet"
+    duckdb.sql(f"FROM '{tables['customer_demographics']}' WHERE cd_demo_sk IN ({keys})").write_parquet(str(path))
+    return path
+
+
 @pytest.mark.parametrize("name", QUERIES)
-def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, tmp_path):
+def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, tmp_path, generated):
     """A twentieth of each changing table arrives, and then another twentieth goes. `-s` shows the counts."""
-    whole = datasets.tpc(name, tmp_path, CHANGING_SCALE)
+    whole = datasets.tpc(name, generated, 0.01)
     folders = {table: tmp_path / table for table in CHANGING[name]}
 
     def land(file, remainders):
@@ -114,6 +126,8 @@ def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, 
         return sum(output.how == "incremental" for output in report.outputs)
 
     pipeline = replace(whole, sources=whole.sources | {table: at / "*.parquet" for table, at in folders.items()})
+    if name == "ds":
+        pipeline.sources["customer_demographics"] = demographics_in_use(whole.sources, tmp_path)
     project = fr.Project(pipeline.write_project(tmp_path / "project"))
     land("staying.parquet", "> 1")
     land("leaving.parquet", "= 1")

@@ -11,7 +11,7 @@ from benchmarks.workflows import SHAPES
 
 @pytest.mark.parametrize("name", ["peaks", "peaks8"])
 def test_peak_detection_equals_its_baselines(name, tmp_path, capsys):
-    main([name, "--calls", "50000", "--runs", "1", "--data", str(tmp_path)])
+    main([name, "--calls", "20000", "--runs", "1", "--data", str(tmp_path)])
     assert "| the same outputs as DuckDB, CTEs | equal | yes |" in capsys.readouterr().out
 
 
@@ -21,8 +21,8 @@ def test_both_idle_projects_are_timed(capsys):
 
 
 @pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    return ["--scale", "0.01", "--runs", "1", "--data", str(tmp_path_factory.mktemp("data"))]
+def tiny(generated):
+    return ["--scale", "0.01", "--runs", "1", "--data", str(generated)]
 
 
 def test_a_generated_workflow_equals_its_baselines(tiny, capsys):

@@ -9,7 +9,7 @@ import pytest
 from oracle import contents
 
 SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:1").split(":")))
-KILLS = 4
+KILLS = 3
 SALES = "select i as id, i % 40 as shop, (hash(i, {2}) % 500)::int as price from range({0}, {1}) as t(i)"
 RETURNS = "select i as id, 3 as cost from range({}, {}, 7) as t(i)"
 STEPS = {

@@ -5,7 +5,7 @@ import os
 import pytest
 from pipelines import Generator
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:12").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

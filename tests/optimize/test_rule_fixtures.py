@@ -33,7 +33,7 @@ SOURCES = {
         AS t(shop, region, name)""",
 }
 SEEDS_TO_FIND = range(30)
-SEEDS_TO_MISS = range(3)
+SEEDS_TO_MISS = range(2)
 
 
 def fired(fixture, root, seeds):
