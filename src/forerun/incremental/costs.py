@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from forerun.cost.model import CostModel, words
+from forerun.incremental.deltas import Delta
 from forerun.plan.nodes import Join, Node, Scan, Shared, SidedJoin, Window
 from forerun.plan.properties import is_blocking
 from forerun.plan.traverse import until_shared, walk
@@ -15,6 +16,7 @@ from forerun.plan.traverse import until_shared, walk
 _WRITES_TO_FILE = 3
 """How many times slower the warehouse is to write than memory."""
 _PLANNING_SECONDS_PER_NODE = 4e-4
+_MANY_ROWS = 100_000
 _MOST_WORK = 8
 _WORK_ON_SNAPSHOTS = 0.3
 """Of the work on a row, the share that remains where a delta's keys drop most rows as they are read."""
@@ -54,6 +56,15 @@ class Costs:
                 read += self._model.statistics.relations[node.relation].rows * words(node.types)
             stack += until_shared(node)
         return read * self._model.prices["decode"] / self._model.threads, count
+
+    def spread(self, delta: Delta, rows: int, source_rows: int) -> float:
+        """The share of `rows` stored rows, or of a window's input, that a delta's keys reach.
+
+        One new row can change every rank of its partition, or every row's share of a total.
+        """
+        windows = [n for n in walk(delta.sides, lambda n: () if n in self._paid else n.inputs) if isinstance(n, Window)]
+        shares = [self._model.rows(window) / max(1, source_rows) for window in windows]
+        return max([0, *shares, self._model.rows(delta.minus) / rows if delta.minus and rows >= _MANY_ROWS else 0])
 
     def compare(
         self, definition: Node, full: Node, plan: Sequence[Node], share: float, rows: int

@@ -8,8 +8,22 @@ from typing import NamedTuple
 
 from forerun.optimize.forest import PINNED
 from forerun.optimize.rules.filters import drop_empty_parts, is_empty
-from forerun.plan.expressions import FALSE, TRUE, telling_apart
-from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, SetOperation, Shared, Values, projected
+from forerun.plan import types
+from forerun.plan.expressions import FALSE, TRUE, Call, Expr, Literal, call, cast, telling_apart, test
+from forerun.plan.measures import sum_of
+from forerun.plan.nodes import (
+    Aggregate,
+    Filter,
+    Node,
+    Opaque,
+    Project,
+    Scan,
+    SetOperation,
+    Shared,
+    Unnest,
+    Values,
+    projected,
+)
 from forerun.plan.traverse import fold, rebuilt
 
 
@@ -104,25 +118,46 @@ def added(deltas: Sequence[Delta]) -> Delta:
     return Delta(union(delta.plus for delta in deltas), union(delta.minus for delta in deltas))
 
 
-def without(rows: Node, others: Node | None) -> Node:
+def unless_negative(count: Expr) -> Expr:
+    """Raises where more rows were retracted than there were, so that the run recomputes."""
+    complaint = Call(count.type, "error", (Literal(types.VARCHAR, "a row to retract is not there"),))
+    return call("case", count.type, test("<", count, Literal(count.type, "0")), complaint, count)
+
+
+def _balance(delta: Delta) -> Node:
+    """Each distinct row, then how many more times it is in `plus` than in `minus`."""
+    *columns, sign = (rows := signed(delta)).columns
+    weight = call("case", types.BIGINT, sign, Literal(types.BIGINT, "1"), Literal(types.BIGINT, "-1"))
+    counted = Aggregate(rows, (*columns, *telling_apart(columns)), (sum_of(weight),), step=rows.step)
+    return Project(counted, (*columns, cast(counted.columns[-1], types.BIGINT)), step=rows.step)
+
+
+def _repeated(balance: Node, times: Expr) -> Node:
+    copies = Unnest(balance, (call("range", f"{types.BIGINT}[]", times),), step=balance.step)
+    return projected(copies, balance.columns[:-1])
+
+
+def without(rows: Node, others: Node) -> Node:
     """`rows` less one very same row for each of `others`."""
-    if others is None:
-        return rows
-    values = [*rows.columns, *telling_apart(rows.columns)]
-    rest = SetOperation("except all", (projected(rows, values), projected(others, values)), step=rows.step)
-    return projected(rest, rows.columns)
+    balance = _balance(Delta(rows, others))
+    return _repeated(balance, balance.columns[-1])
 
 
 def netted(delta: Delta) -> Delta:
     """With no row on both sides."""
     if not (delta.plus and delta.minus):
         return delta
-    plus, minus = pinned(delta.plus), pinned(delta.minus)
-    return Delta(without(plus, minus), without(minus, plus))
+    count = (balance := _balance(delta)).columns[-1]
+    balance = pinned(Filter(balance, (test("!=", count, Literal(types.BIGINT, "0")),)))
+    return Delta(_repeated(balance, count), _repeated(balance, call("-", types.BIGINT, count)))
 
 
 def applied(old: Node, delta: Delta) -> Node:
-    return without(union([old, delta.plus]) or old, delta.minus)
+    rows = union([old, delta.plus]) or old
+    if not delta.minus:
+        return rows
+    balance = _balance(Delta(rows, delta.minus))
+    return _repeated(balance, unless_negative(balance.columns[-1]))
 
 
 def signed(delta: Delta) -> Node:

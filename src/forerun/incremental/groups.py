@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from forerun.incremental.deltas import Change, Delta, Touched, pinned, union
+from forerun.incremental.deltas import Change, Delta, Touched, pinned, union, unless_negative
 from forerun.incremental.narrowing import Narrower
 from forerun.optimize.rules.aggregates import rolled_up
 from forerun.plan import types
@@ -99,6 +99,6 @@ def added_to_totals(
             has_values = test(">", places[_count_for(measure)], _ZERO)
             return call("case", value.type, has_values, value, Literal(value.type, None))
 
-        after = filtered(after, [test(">", places[COUNT], _ZERO)] if keys else [])
+        after = filtered(after, [test(">", unless_negative(places[COUNT]), _ZERO)] if keys else [])
         after = projected(after, [*keys, *(unless_empty(m, v) if m.name == "sum" else v for m, v in places.items())])
     return Delta(pinned(after), before, Touched(tuple(range(len(keys))), values) if keys else None)

@@ -19,6 +19,7 @@ from forerun.plan.nodes import (
     SetOperation,
     Shared,
     SidedJoin,
+    Unnest,
     Window,
     filtered,
     projected,
@@ -77,6 +78,8 @@ def _in_input(node: Node, position: int, key: Expr) -> Expr | None:
     """`key` over one input of `node`, if the rows of `node` for one value need only that input's rows for it."""
     match node:
         case Filter():
+            return key
+        case Unnest(input) if max(key.columns, default=0) < input.width:
             return key
         case Project(_, values):
             return substitute(key, values)

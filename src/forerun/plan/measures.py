@@ -57,6 +57,11 @@ class Measure:
 
     @property
     def is_repeatable(self) -> bool:
+        """Whether any plan gives the very same value. An average from a sum and a count can differ in the last bit."""
+        return self.ignores_order and self.name not in ("avg", "mean")
+
+    @property
+    def ignores_order(self) -> bool:
         """Whether the same rows in any order give the very same value."""
         if self.name in functions.SUMS:
             return self.args[0].type not in types.FLOATS

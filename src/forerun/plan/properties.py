@@ -90,7 +90,7 @@ def leaves_choices(node: Node) -> bool:
         case Aggregate(measures=measures):
             return not all(measure.is_repeatable for measure in measures)
         case Window(_, calls) if any(
-            c.function.name not in functions.WINDOW and not c.function.is_repeatable for c in calls
+            c.function.name not in functions.WINDOW and not c.function.ignores_order for c in calls
         ):
             return True
     return depends_on_order(node)

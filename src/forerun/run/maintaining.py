@@ -46,6 +46,12 @@ def _is_whole(state: Published) -> bool:
     return not state.damage and (not state.export or file_version(state.export.path) == state.export.version)
 
 
+def _obstacle(query: Query) -> str:
+    if query.node.width > len(query.names):
+        return "it is sorted by a value that it does not hold"
+    return "" if can_compare(query.node) else "a column has a collation, or no type"
+
+
 class Maintenance:
     """One for a run, so that workflows share their states. A `dry` one runs nothing ahead of the plan."""
 
@@ -60,10 +66,10 @@ class Maintenance:
         timed = (key for key, step in self._project.steps.items() if step.functions & (READS_DATE | READS_TIME))
         self._timed = self._project.downstream(timed)
         records = {state.name: state for state in self._context.ledger.states if _is_whole(state)}
-        normalizer, costs = Normalizer(), Costs(cost_model(relations, sampling=False))
+        normalizer, costs = Normalizer(), Costs(model := cost_model(relations, sampling=True))
         strategy = (options.strategy or "eager") if options.incremental else None
         sizes = {name: state.rows for name, state in records.items()}
-        self._layout = Layout(cost_model(relations, True), normalizer, self._salt, sizes, self._growing, strategy)
+        self._layout = Layout(model, normalizer, self._salt, sizes, self._growing, strategy)
         self._updater = Updater(self.sources, normalizer, costs, options.incremental)
         self._keeper = StateKeeper(self._layout, self._updater, records, self._recomputes, runs_ahead=not dry)
 
@@ -130,11 +136,11 @@ class Maintenance:
         may_add = is_lost or chosen_at < 0 or rows > max(2 * chosen_at, FEW_ROWS)
         definition, was = self._layout.cut(root, earlier or root, may_add)
         if record and earlier:
-            if rows >= FEW_ROWS or self._context.options.incremental:
-                kept.reason = "it is sorted by a value that it does not hold" if was else "the clock changes its plan"
             if query.node.width == len(query.names) and can_compare(query.node):
                 table = table_of(record.workflow, record.name)
                 kept.stored = self._relations.stored(table, kept.label, record.rows, query.schema)
+            if rows >= FEW_ROWS or self._context.options.incremental:
+                kept.reason = _obstacle(query) if was else "the clock changes its plan"
         self._keeper.update(kept, definition, was if earlier else None, work, self._plan_id(root, query))
         if self._context.options.incremental and not kept.is_incremental and not may_add:
             chosen_at = -1  # what was not worth keeping then is asked for now
@@ -142,7 +148,7 @@ class Maintenance:
         kept.basis = structs.replace(kept.basis, rows=rows if may_add else chosen_at)
         whole = replace(query, node=kept.new if kept.update else self._updater.recomputed(definition))
         kept.new = whole.rows
-        is_exported = bool(self._context.export_path(lifter.workflow, key))
-        if is_exported and kept.action == "keep":
+        is_due = bool(self._context.export_path(lifter.workflow, key) or (record and record.name != kept.label))
+        if is_due and kept.action == "keep":
             kept.action = "replace"
-        work.add(key, kept, whole, is_exported or bool(query.order) or "rowid" in map(str.lower, query.names))
+        work.add(key, kept, whole, is_due or bool(query.order) or "rowid" in map(str.lower, query.names))

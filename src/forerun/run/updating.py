@@ -134,6 +134,8 @@ class Updater:
             self.leave(kept)
             return
         share, normal = max(shares.values(), default=0), self.normalizer.normal(definition)
+        if not self._forced:
+            share = max(share, self._costs.spread(update.delta, kept.record.rows, max(sizes.values())))
         seconds = self._costs.compare(normal, self.recomputed(normal), update.delta.sides, share, kept.record.rows)
         costs = "about {} against {} to recompute".format(*map(_seconds, seconds))
         if not self._forced and seconds[0] >= seconds[1]:

@@ -52,4 +52,8 @@ class Changes(NamedTuple):
             if deleted != self.removed:
                 raise DeltaFailed("a table lacks rows that were to be retracted")
         if self.added:
-            connection.execute(f"INSERT INTO {target} SELECT {names} FROM {self.table} AS c({names}, adds) WHERE adds")
+            rows = f"SELECT {names} FROM {self.table} AS c({names}, adds) WHERE adds"
+            try:
+                connection.execute(f"INSERT INTO {target} {rows}")
+            except duckdb.ConstraintException:
+                raise DeltaFailed("another program gave a table a constraint") from None
