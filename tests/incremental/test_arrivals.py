@@ -97,3 +97,14 @@ def test_a_line_that_is_cut_in_its_last_field_counts_once_when_it_is_whole(folde
     how(folder)
     append(path, "00\n")
     assert (how(folder), folder.rows("totals")) == ("incremental", [("north", 315), ("south", 20)])
+
+
+def test_a_line_that_its_writer_is_still_on_is_not_counted(folder):
+    folder.steps(totals=TOTALS.format("orders")).run()
+    with (folder.root / "data" / "orders.csv").open("a") as file:
+        print("4,west,3", end="", file=file, flush=True)
+        assert "is writing it" in folder.refusal(status=1)
+        assert folder.rows("totals") == [("north", 15), ("south", 20)]
+        file.write("00")
+    folder.run()
+    assert folder.rows("totals") == [("north", 15), ("south", 20), ("west", 300)]

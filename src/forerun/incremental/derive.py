@@ -29,7 +29,7 @@ from forerun.plan.nodes import (
 from forerun.plan.properties import leaves_choices, properties
 
 _CLOCK = "the clock changes more than a filter"
-_UNREPEATABLE = "a sum of floats, or a pick among tied rows, may not give the same again"
+_UNREPEATABLE = "an average, a sum of floats or a pick among tied rows may not give the same again"
 
 
 class Update(NamedTuple):

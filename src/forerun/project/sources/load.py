@@ -15,7 +15,7 @@ import duckdb
 from msgspec.structs import replace
 
 from forerun.errors import Place, ProjectError, RunError
-from forerun.project.sources import folders, manifest, parquet, parsing, raw, schema, widening
+from forerun.project.sources import folders, manifest, parquet, parsing, raw, schema, widening, writers
 from forerun.project.sources.data import Part, SourceData
 from forerun.project.sources.listing import SourceFile, file_format, shown
 from forerun.project.sources.manifest import Access, Entry, Manifest, Shape
@@ -106,6 +106,7 @@ def _refresh(job: Job, files: Sequence[SourceFile], known: Manifest, folder: Pat
     for draft in new:
         if re.search("[\ud800-\udfff]", draft.file.path):
             raise ProjectError("this file's name is not UTF-8", Place(ascii(draft.file.path)), "rename it")
+    writers.refuse_unfinished(job, (draft.file for draft in new))
     footers = parquet.inspect(job, [draft.file.path for draft in new if _in_place(draft.file)])
     for draft in new:
         if _in_place(draft.file):
