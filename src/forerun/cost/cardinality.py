@@ -266,6 +266,11 @@ class Cardinalities:
     def _link(self, both: Size, one: Size, other: Size, pairs: Sequence[tuple[Expr, Expr]]) -> _Link:
         if one.rows < other.rows:
             one, other, pairs = other, one, [(b, a) for a, b in pairs]
+        traces = [trace for key in pairs[0] if (trace := _trace(key, both)).value and not self._statistics.sampling]
+        if len(relations := list(dict.fromkeys(both.populations[trace.population].relation for trace in traces))) == 2:
+            # With no sample, take a join of two relations for a lookup by the key of the smaller side's.
+            keys = self._statistics.relations[relations[1]].rows
+            return _Link(1 / max(other.rows, min(keys, one.rows)), other.rows, {})
         domain, in_range = self._referred(both, *pairs[0])
         overlap, narrowed = 1.0, {}
         if in_range:
