@@ -54,11 +54,11 @@ def grouped(trials: Iterable[Trial], key: Callable[[Case], Key]) -> dict[Key, li
 
 
 def _seconds(project: fr.Project, runs: int, **options: Any) -> float:
-    """Each run finds its plan in the cache, where `explain` has just put it."""
+    """Each run finds its plan in the cache, where an untimed run has just put it."""
     times = []
     for _ in range(runs):
         if not options.get("as_written"):
-            project.explain(**options)
+            project.run(full=True, **options)
         report = project.run(full=True, **options)
         if report.fallbacks:
             sys.exit(f"fell back on {', '.join(report.fallbacks)}")
