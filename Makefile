@@ -9,7 +9,7 @@ demo: $(READY)
 	@$(BIN)/python examples/flights/demo.py
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

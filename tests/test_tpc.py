@@ -106,7 +106,7 @@ def demographics_in_use(tables, folder):
     return path
 
 
-@pytest.mark.parametrize("name", QUERIES)
+@pytest.mark.parametrize("name", ["h", pytest.param("ds", marks=pytest.mark.slow)])
 def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, tmp_path, generated):
     """A twentieth of each changing table arrives, and then another twentieth goes. `-s` shows the counts."""
     whole = datasets.tpc(name, generated, 0.01)

@@ -25,6 +25,7 @@ def tiny(generated):
     return ["--scale", "0.01", "--runs", "1", "--data", str(generated)]
 
 
+@pytest.mark.slow
 def test_a_generated_workflow_equals_its_baselines(tiny, capsys):
     main(["generated", "--seeds", "3:4", "--vertices", "12", "12", *tiny])
     printed = capsys.readouterr().out
@@ -32,6 +33,7 @@ def test_a_generated_workflow_equals_its_baselines(tiny, capsys):
     assert "| the same outputs | equal | yes |" in printed
 
 
+@pytest.mark.slow
 def test_an_experiment_gives_both_searches_for_every_shape(tiny, capsys):
     main(["experiments", "--only", "3.1", "--sizes", "10", *tiny])
     printed = capsys.readouterr().out

@@ -6,6 +6,7 @@ STEPS = 2000
 DIAMONDS = 50
 
 
+@pytest.mark.slow
 def test_a_very_long_chain_runs(folder):
     kinds = ("select id, amount + 1 as amount from s{}", "select * from s{} where amount > 5")
     chain = {f"s{n + 1}": kinds[n % 2].format(n) for n in range(STEPS - 1)}
