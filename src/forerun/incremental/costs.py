@@ -46,10 +46,13 @@ class Costs:
         self._model = model
         self._paid: set[Node] = set()
 
+    def _unpaid(self, roots: Sequence[Node]) -> list[Node]:
+        """All nodes below `roots`, down to those that another plan has been charged for."""
+        return [n for n in walk(roots, lambda n: () if n in self._paid else n.inputs) if n not in self._paid]
+
     def _reading(self, roots: Sequence[Node]) -> tuple[float, int]:
         """The seconds of the scans, and the number of nodes."""
-        unpaid = [n for n in walk(roots, lambda n: () if n in self._paid else n.inputs) if isinstance(n, Shared)]
-        stack, read, count = [*roots, *(node.input for node in unpaid if node not in self._paid)], 0.0, 0
+        stack, read, count = [*roots, *(n.input for n in self._unpaid(roots) if isinstance(n, Shared))], 0.0, 0
         while stack:
             count += 1
             if isinstance(node := stack.pop(), Scan):
@@ -62,7 +65,7 @@ class Costs:
 
         One new row can change every rank of its partition, or every row's share of a total.
         """
-        windows = [n for n in walk(delta.sides, lambda n: () if n in self._paid else n.inputs) if isinstance(n, Window)]
+        windows = [n for n in self._unpaid(delta.sides) if isinstance(n, Window)]
         shares = [self._model.rows(window) / max(1, source_rows) for window in windows]
         return max([0, *shares, self._model.rows(delta.minus) / rows if delta.minus and rows >= _MANY_ROWS else 0])
 
@@ -77,6 +80,4 @@ class Costs:
         return delta, reading + after_reading
 
     def taken(self, plan: Sequence[Node]) -> None:
-        self._paid.update(
-            node for node in walk(plan, lambda n: () if n in self._paid else n.inputs) if isinstance(node, Shared)
-        )
+        self._paid.update(node for node in self._unpaid(plan) if isinstance(node, Shared))

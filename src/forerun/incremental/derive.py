@@ -58,8 +58,8 @@ class Deriver:
     def update(self, node: Node, was: Node, stored: Node) -> Update:
         """`stored` holds the rows of `was`. Raises `Recompute` where no rule does better than that."""
         if isinstance(node, Aggregate) and groups.can_add(node) and _is_same_operator(node, was):
-            (rows, of), (earlier, _) = self._normalizer.linear(node), self._normalizer.linear(was)
-            if _is_same_operator(of(rows), self._normalizer.linear(was)[1](earlier)):
+            (rows, of), (earlier, of_earlier) = self._normalizer.linear(node), self._normalizer.linear(was)
+            if _is_same_operator(of(rows), of_earlier(earlier)):
                 below = self._delta(self._rewrite(rows), self._rewrite(earlier))
                 if below.exact and (not below.minus or groups.can_subtract(node)):
                     delta = groups.added_to_totals(node, stored, below, of, self._narrower)

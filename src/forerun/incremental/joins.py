@@ -8,7 +8,8 @@ from functools import partial
 
 from forerun.incremental.deltas import Change, Delta, Recompute, added, gives_nothing, pinned, signed, union
 from forerun.incremental.narrowing import Narrower
-from forerun.plan.expressions import Expr, Literal, shift, substitute, test
+from forerun.optimize.rules.filters import padded
+from forerun.plan.expressions import Expr, shift, substitute, test
 from forerun.plan.nodes import Filter, Join, Node, SidedJoin, projected
 from forerun.plan.properties import equated
 
@@ -86,10 +87,6 @@ def _by_matches(node: SidedJoin, rows: Node, right: Delta, before: Node, after: 
         return Delta(gained, lost) if node.kind == "semi" else Delta(lost, gained)
     matched = right.map(lambda changed: Join((rows, changed), node.conditions, step=node.step))
     return added([matched, Delta(lost, gained).map(partial(padded, node))])
-
-
-def padded(join: SidedJoin, unmatched: Node) -> Node:
-    return projected(unmatched, [*unmatched.columns, *(Literal(type, None) for type in join.right.types)])
 
 
 def _full_join(node: SidedJoin, left: Change, right: Change, narrower: Narrower) -> Delta:

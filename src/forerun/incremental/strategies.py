@@ -8,7 +8,7 @@ from functools import partial
 from typing import Literal as OneOf
 from typing import NamedTuple
 
-from forerun.incremental.joins import padded
+from forerun.optimize.rules.filters import padded
 from forerun.plan.blocks import Block, reordered
 from forerun.plan.nodes import Aggregate, Filter, Join, Node, Project, SidedJoin, joined
 

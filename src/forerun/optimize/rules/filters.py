@@ -58,6 +58,10 @@ def holds_for_equals(condition: Expr, column_types: Sequence[str]) -> bool:
     return all(types.equal_means_same(column_types[index]) for index in condition.columns)
 
 
+def padded(join: SidedJoin, unmatched: Node) -> Node:
+    return projected(unmatched, [*unmatched.columns, *(Literal(type, None) for type in join.types[join.left.width :])])
+
+
 def is_empty(node: Node) -> bool:
     return isinstance(node, Values) and not node.rows
 
@@ -75,8 +79,7 @@ def drop_empty_parts(node: Node) -> Node | None:
         case Join() | SidedJoin("semi") if any(empty):
             pass
         case SidedJoin("left" | "anti") if empty[1] and not empty[0]:
-            padding = [Literal(type, None) for type in node.types[node.left.width :]]
-            return projected(node.left, [*node.left.columns, *padding])
+            return padded(node, node.left)
         case SidedJoin("full") if not all(empty):
             return None
         case Aggregate() if not all(node.sets or [node.keys]):
