@@ -1,0 +1,1 @@
+"""Tables, matrices and the decorators: what Python steps are written with."""

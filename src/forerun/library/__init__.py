@@ -1,0 +1,1 @@
+"""Ready-made operators, written on the public interface."""
