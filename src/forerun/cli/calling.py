@@ -6,10 +6,10 @@ import functools
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import click
 import msgspec
@@ -55,12 +55,14 @@ class Call:
     root: Path
     options: Options
     json: bool
+    out: TextIO
+    """Standard output. What the user's code prints goes to standard error."""
 
     def show(self, report: object, lines: Iterable[str]) -> None:
         if self.json:
-            click.echo(_ENCODER.encode(report))
+            click.echo(_ENCODER.encode(report), self.out)
         else:
-            click.echo(printable("\n".join(lines), keep="\n"))
+            click.echo(printable("\n".join(lines), keep="\n"), self.out)
 
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
@@ -132,8 +134,9 @@ def command(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
             common = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
             try:
                 common["params"] = _params(common.get("params", ()))
-                with _interruptible():
-                    function(Call(folder, Options(**common), json), **given)
+                call = Call(folder, Options(**common), json, sys.stdout)
+                with _interruptible(), redirect_stdout(sys.stderr):
+                    function(call, **given)
             except ForerunError as error:
                 _fail(error, json)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
+from dataclasses import replace
 
 import click
 
@@ -31,7 +32,7 @@ _ROWS_ON_A_TERMINAL = 100
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="forerun", prog_name="forerun")
 def main() -> None:
-    """Run a folder of SQL steps as one optimized plan.
+    """Run a folder of SQL and Python steps as one optimized plan.
 
     Every command takes the project's folder first, by default the current one.
     """
@@ -77,7 +78,7 @@ def explain_command(call: Call, stage: str | None, analyze: bool, format: str) -
     with opened(call.root, call.options) as context:
         report = explain(context, analyze)
     lines = [svg.draw(report, stage)] if format == "svg" else plans.explain(report, stage)
-    Call(call.root, call.options, call.json or format == "json").show(report, lines)
+    replace(call, json=call.json or format == "json").show(report, lines)
 
 
 @main.command("query")
@@ -88,7 +89,7 @@ def query_command(call: Call, sql: str, limit: int | None) -> None:
     """Run ad-hoc SQL over any source or step."""
     from forerun.run.querying import query, rows_of
 
-    if limit is None and sys.stdout.isatty() and not call.json:
+    if limit is None and call.out.isatty() and not call.json:
         limit = _ROWS_ON_A_TERMINAL
     with opened(call.root, call.options) as context:
         relation = query(context, sql)
@@ -159,3 +160,14 @@ def calibrate_command(call: Call) -> None:
     with opened(call.root, call.options) as context, progress.display() as shown:
         report = calibrate(context, shown)
     call.show(report, plans.calibration(report))
+
+
+@main.command("operators")
+@command()
+@click.option("--name", metavar="OPERATOR", help="Show this one's whole metadata tree.")
+def operators_command(call: Call, name: str | None) -> None:
+    """List the operators of the library, of other packages and of the project."""
+    from forerun.run.cataloguing import operators
+
+    report = operators(call.root, name)
+    call.show(report, text.tree(report.operators[0]) if name else text.operators(report))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from forerun.cost.statistics import Population, Statistics, drawn
 from forerun.plan import functions, types
 from forerun.plan.expressions import Call, Column, Expr, Literal, columns_in, conjuncts, substitute, test
+from forerun.plan.foreign import Apply, Foreign, Linear
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -93,7 +94,12 @@ def _trace(expr: Expr, size: Size) -> Trace:
     most = prod(min(trace.most, 1e15) for trace in below.values())
     values = {index: trace.value for index, trace in below.items() if trace.value is not None}
     populations = {trace.population for trace in below.values()}
-    if len(populations) != 1 or len(values) < len(below) or sum(v.size for v in values.values()) > _LARGEST_TRACED:
+    if (
+        expr.calls_python
+        or len(populations) != 1
+        or len(values) < len(below)
+        or sum(v.size for v in values.values()) > _LARGEST_TRACED
+    ):
         return Trace(most=min(most, 3 if expr.type == types.BOOLEAN else _ANY))
     return Trace(populations.pop(), substitute(expr, values), most)
 
@@ -103,6 +109,13 @@ def _was_tested(condition: Expr, node: Node) -> bool:
     while isinstance(node, Shared) or (isinstance(node, Project) and node.only_picks):
         condition, node = substitute(condition, node.expressions or node.columns), node.input
     return isinstance(node, Filter) and condition in node.conditions
+
+
+def _foreign_rows(node: Foreign, read: float) -> float:
+    if isinstance(node, Linear):
+        return 1 if node.is_packed else node.program.shape[0].size or read
+    assert isinstance(node, Apply)
+    return read * (1 if node.traits.selectivity is None else node.traits.selectivity)
 
 
 def _combinations(factors: Sequence[float]) -> float:
@@ -170,6 +183,10 @@ class Cardinalities:
             case Window() | Unnest():
                 rows = below.rows * (_LIST_LENGTH if isinstance(node, Unnest) else 1)
                 return Size(rows, below.traces + unknown[len(below.traces) :], below.populations)
+            case Foreign():
+                carried = node.carried(0) if inputs else {}
+                traces = tuple(_trace(carried[i], below) if i in carried else Trace() for i in range(node.width))
+                return Size(_foreign_rows(node, below.rows), traces, below.populations)
             case Limit(count=count) if count is not None:
                 return below._replace(rows=min(below.rows, count))
             case SetOperation("union all"):
@@ -179,6 +196,16 @@ class Cardinalities:
             case SetOperation() | Limit():
                 return below._replace(rows=below.rows / 2)
         return Size(max((size.rows for size in inputs), default=1000), unknown)
+
+    def call_seconds(self, call: Call, node: Node) -> float:
+        """What a Python function takes on one of the rows that `node` reads."""
+        size = _product([self.size(child) for child in node.inputs])
+        samples: list[tuple[Population | None, Expr | None]] = []
+        for arg in call.args:
+            trace = _trace(arg, size)
+            population = size.populations[trace.population] if trace.value else None
+            samples.append((population, trace.value if arg.columns or arg.calls_python else arg))
+        return self._statistics.call_seconds(call.name, samples)
 
     def _is_sorted(self, node: Node, size: Size, key: Expr) -> bool:
         """Whether `node` scans files that are sorted by `key`."""

@@ -12,6 +12,7 @@ from forerun.cost.cardinality import Cardinalities, Recorded, Size
 from forerun.cost.statistics import Statistics
 from forerun.plan import functions, types
 from forerun.plan.expressions import TRUE, Call, Expr, parts_of
+from forerun.plan.foreign import Apply, Linear, python_calls
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -27,6 +28,7 @@ from forerun.plan.nodes import (
     Window,
 )
 from forerun.plan.properties import equated
+from forerun.plan.terms import terms_in
 from forerun.plan.traverse import fold, until_shared
 
 Work = dict[str, float]
@@ -43,12 +45,17 @@ DEFAULT_PRICES: Mapping[str, float] = {
     "create": 25e-9,  # a word of a new group
     "sort": 30e-9,  # a word sorted
     "opaque": 8e-9,  # a word that enters an operator with no model
+    "python": 1e-6,  # a microsecond in a user's function or operator
     "node": 4e-5,  # a node for DuckDB to plan
     "statement": 1.5e-3,  # a fragment
 }
 
 _CACHED_ROWS = 8_000
 _BYTES_PER_HELD_WORD = 24
+_MICROSECOND = 1e-6
+_LEAST_CALL_SECONDS = 2e-7
+_OPERATOR_ROW_SECONDS = 2e-6
+_ROUNDS_UNTIL = 30
 _FILTERED_WORK = 2.5
 _TEXT_WORK = 15
 _TIME_ZONE_WORK = 60
@@ -173,7 +180,10 @@ class CostModel:
             if isinstance(below, Aggregate | Window):
                 memory += self.rows(below) * words(below.types) * _BYTES_PER_HELD_WORD
         seconds, source_rows = self.cost(node) + self.storing(node), self.cardinalities.source_rows(node)
-        return Estimate(node.fingerprint, self.rows(node), seconds, memory, source_rows, dict(work))
+        is_telling = "python" not in work and not isinstance(node, Linear)  # of DuckDB's prices
+        return Estimate(
+            node.fingerprint, self.rows(node), seconds, memory, source_rows, dict(work) if is_telling else {}
+        )
 
     def _storing_work(self, node: Node) -> Work:
         return {"write": self.rows(node) * words(node.types), "statement": 1}
@@ -188,6 +198,10 @@ class CostModel:
         inputs = [self.cardinalities.size(child) for child in until_shared(node)]
         seen = size.rows if isinstance(node, Join | SidedJoin) or not inputs else inputs[0].rows
         work = {"node": 1.0, "compute": seen * expression_work(node.expressions)}
+        if calls := list(python_calls(node.expressions)):
+            each = sum(_LEAST_CALL_SECONDS + self.cardinalities.call_seconds(call, node) for call in calls)
+            tested = max([seen, *(below.rows for below in inputs)])
+            work["python"] = tested * each / _MICROSECOND
         if size.unskipped < 1:
             largest = max(node.inputs, key=self.rows)
             scan = largest.input if isinstance(largest, Filter) else largest
@@ -222,6 +236,14 @@ class CostModel:
                 work["build"] = sum(below.rows for below in inputs) * (1 + words(node.types))
             case Unnest():
                 work["write"] = size.rows * words(node.types)
+            case Apply(traits=traits):  # on one core
+                each = _OPERATOR_ROW_SECONDS if traits.cost is None else traits.cost
+                work["python"] = seen * each * self.threads / _MICROSECOND
+                work["opaque"] = sum(self.rows(child) * words(child.types) for child in node.inputs)
+            case Linear(program=program):
+                work["opaque"] = sum(self.rows(child) * words(child.types) for child in node.inputs)
+                loops = [term.options[2] for term in terms_in([program]) if term.operation == "iterate"]
+                work["compute"] = work["opaque"] * (2 + sum(min(times, _ROUNDS_UNTIL) for times in loops))
             case Opaque():
                 work["opaque"] = sum(below.rows for below in inputs) * words(node.types)
         return work

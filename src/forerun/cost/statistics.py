@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from math import expm1, gcd
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import duckdb
 
@@ -23,6 +23,8 @@ _FEW_ROWS = 10_000
 _NEARLY_ALL = 0.7
 """DuckDB's approximate count of distinct values can be off by a quarter."""
 _ASKED_OFTEN = 6
+_TIMED_ROWS = 64
+_UNTIMED_SECONDS = 1e-4
 
 
 def drawn(values: float, draws: float) -> float:
@@ -43,6 +45,13 @@ class Relation(NamedTuple):
     rows: int
     sample: Callable[[int], str]
     """A SELECT of about so many rows, in runs of neighbours from all over the relation."""
+
+
+class Timed(Protocol):
+    seconds: float | None
+    """Of one call."""
+
+    def time(self, rows: Sequence[tuple[Any, ...]]) -> None: ...
 
 
 class Population(NamedTuple):
@@ -68,6 +77,7 @@ class Statistics:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.relations: dict[str, Relation] = {}
+        self.functions: dict[str, Timed] = {}
         self.sampling = True
         self._connection = connection
         self._samples: dict[str, _Sample] = {}
@@ -78,6 +88,7 @@ class Statistics:
         """The same relations, known by their metadata alone."""
         rough = Statistics(self._connection)
         rough.relations, rough._samples, rough.sampling = self.relations, self._samples, False
+        rough.functions = self.functions
         return rough
 
     @property
@@ -103,6 +114,15 @@ class Statistics:
         """The least and greatest value seen."""
         answer = self._ask(population, "SELECT min(v0)::VARCHAR, max(v0)::VARCHAR FROM {rows}", [value])
         return (answer[0][0], answer[0][1]) if answer and answer[0][0] is not None else None
+
+    def call_seconds(self, name: str, args: Sequence[tuple[Population | None, Expr | None]]) -> float:
+        """Times a Python function on a few values of each argument, if each is a constant or has a population."""
+        function = self.functions[name]
+        if function.seconds is None and (first := next((population for population, _ in args if population), None)):
+            query = f"SELECT v0 FROM {{rows}} WHERE v0 IS NOT NULL LIMIT {_TIMED_ROWS}"
+            columns = [self._ask(population or first, query, [value]) if value else [] for population, value in args]
+            function.time([tuple(value for (value,) in row) for row in zip(*columns, strict=False)])
+        return _UNTIMED_SECONDS if function.seconds is None else function.seconds
 
     def is_whole(self, relation: str) -> bool:
         return self.relations[relation].rows <= _READ_WHOLE_ROWS

@@ -7,7 +7,7 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -38,10 +38,17 @@ def scratch_table() -> str:
     return f'memory.main."kept {next(_scratch_numbers)}"'
 
 
-def disk_full(error: duckdb.Error) -> RunError | None:
+def create_table(connection: duckdb.DuckDBPyConnection, table: str, column_types: Sequence[str]) -> None:
+    """An empty one, with numbered columns."""
+    columns = ", ".join(f"c{index} {type}" for index, type in enumerate(column_types))
+    connection.execute(f"CREATE OR REPLACE TABLE {table} ({columns})")
+
+
+def disk_full(error: Exception) -> RunError | None:
     """The message for a failure that no other form of the steps would avoid."""
     hint = f"{Complaint.of(error).message}\nfree some space, then run again"
-    return RunError("the disk is full", hint=hint) if _NO_ROOM.search(str(error)) else None
+    is_full = not isinstance(error, RunError) and _NO_ROOM.search(str(error))
+    return RunError("the disk is full", hint=hint) if is_full else None
 
 
 def _sweep(spill: Path) -> None:
@@ -65,14 +72,16 @@ class DuckDB:
 
     def __init__(self, timezone: str, memory_limit: str | None, threads: int | None, spill: Path) -> None:
         self.connection = connect()
-        self._spill = spill / f"{os.getpid()}-{os.urandom(4).hex()}"
+        self.spill = spill / f"{os.getpid()}-{os.urandom(4).hex()}"
         self._timezone = f"SET TimeZone = {quoting.string(timezone)}"
         self._busy: set[duckdb.DuckDBPyConnection] = set()
         self._guard = threading.Lock()
+        self.on_interrupt: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], None]] = []
         with suppress(OSError):
             spill.mkdir(parents=True, exist_ok=True)
             _sweep(spill)
-        settings = {"temp_directory": str(self._spill), "memory_limit": memory_limit, "threads": threads}
+        settings = {"temp_directory": str(self.spill), "memory_limit": memory_limit, "threads": threads}
         try:
             for name, value in {**settings, **_SETTINGS}.items():
                 if value is not None:
@@ -109,14 +118,18 @@ class DuckDB:
         with self._guard:
             for cursor in list(self._busy):
                 cursor.interrupt()
+        for stop in self.on_interrupt:
+            stop()
 
     def close(self, error: BaseException | None = None) -> None:
         """`error` is what ended the work. One of DuckDB's own leaves as a message."""
         while self._busy:  # Ctrl-C can land as a thread starts, before anything else knows of its work
             self.interrupt()
             time.sleep(0.01)
+        for close in self.on_close:
+            close()
         self.connection.close()
-        shutil.rmtree(self._spill, ignore_errors=True)
+        shutil.rmtree(self.spill, ignore_errors=True)
         if isinstance(error, duckdb.Error):
             hint = "raise memory_limit in forerun.toml" * isinstance(error, duckdb.OutOfMemoryException)
             raise disk_full(error) or RunError(Complaint.of(error).message, hint=hint) from error

@@ -114,6 +114,11 @@ def union(parts: Iterable[Node | None]) -> Node | None:
     return SetOperation("union all", kept, step=kept[0].step) if len(kept) > 1 else kept[0] if kept else None
 
 
+def keys_in(deltas: Sequence[tuple[Delta, Sequence[Expr]]]) -> Node | None:
+    """The values that some keys have in their deltas."""
+    return union(projected(pinned(side), keys) for delta, keys in deltas for side in delta.sides)
+
+
 def added(deltas: Sequence[Delta]) -> Delta:
     return Delta(union(delta.plus for delta in deltas), union(delta.minus for delta in deltas))
 

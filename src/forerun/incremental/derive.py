@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from forerun.incremental import groups, joins
+from forerun.incremental import foreign, groups, joins
 from forerun.incremental.deltas import Change, Delta, Recompute, added, applied, over_leaves, picked, pinned, union
 from forerun.incremental.narrowing import Narrower
 from forerun.incremental.normal import Normalizer
 from forerun.plan import functions
 from forerun.plan.expressions import TRUE, Column, all_of, shift, test
+from forerun.plan.foreign import Apply, Foreign, Linear
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -65,6 +66,10 @@ class Deriver:
                     delta = groups.added_to_totals(node, stored, below, of, self._narrower)
                     return self._keyed(stored, delta, "the delta's totals are added to the stored ones")
         node, was = (self._rewrite(self._normalizer.normal(each)) for each in (node, was))
+        if isinstance(node, Linear) and node.is_sum and _is_same_operator(node, was):
+            if below := self._delta(node.inputs[0], was.inputs[0]):
+                new = foreign.with_sums_of(node, stored, below)
+                return Update(Delta(new, stored), new, "the delta's sums are added to the stored ones")
         if isinstance(node, Limit) and not node.offset and _is_same_operator(node, was):
             below = self._delta(node.input, was.inputs[0])
             if below.plus and not below.minus:
@@ -128,6 +133,13 @@ class Deriver:
         match node:
             case Filter() | Project() | Unnest():
                 return _row_by_row(node, below[0])
+            case Foreign() if node.is_row_by_row and not any(below[1:]):
+                others = [self._change(*pair).new for pair in pairs[1:]]
+                return replace(below[0].map(lambda side: node.over([side, *others])), exact=not below[0].minus)
+            case Apply(traits=traits) if traits.partition:
+                return foreign.recomputed_partitions(node, [self._change(*pair) for pair in pairs], self._narrower)
+            case Foreign():
+                raise Recompute(foreign.needs_all(node))
             case SetOperation("union all"):
                 return replace(added(below), exact=all(delta.exact for delta in below))
             case Aggregate() | Window() if found := groups.within_touched(node, below[0]):

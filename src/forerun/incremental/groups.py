@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from forerun.incremental.deltas import Change, Delta, Touched, pinned, union, unless_negative
+from forerun.incremental.deltas import Change, Delta, Touched, keys_in, pinned, union, unless_negative
 from forerun.incremental.narrowing import Narrower
 from forerun.optimize.rules.aggregates import rolled_up
 from forerun.plan import types
@@ -43,14 +43,18 @@ def within_touched(node: Node, delta: Delta) -> Delta | None:
     )
 
 
+def touched_keys(deltas: Sequence[tuple[Delta, Sequence[Expr]]], step: str) -> Node | None:
+    """The distinct values that some keys have in their deltas."""
+    found = keys_in(deltas)
+    return found and pinned(Aggregate(found, found.columns, step=step))
+
+
 def recomputed_groups(node: Node, inputs: Sequence[Change], narrower: Narrower) -> Delta:
     """The groups that the deltas touch, as they were and as they are. With no keys, all rows are one group."""
     groups = _groups(node)
     keys = [key for key in groups if not key.can_raise] or list(groups)
-    found = union(projected(pinned(side), keys) for change in inputs for side in change.delta.sides)
-    if found is None:
+    if (values := touched_keys([(change.delta, keys) for change in inputs], node.step)) is None:
         return Delta()
-    values = pinned(Aggregate(found, found.columns, step=node.step))
 
     def of(snapshots: Sequence[Node]) -> Node:
         return node.over([narrower.restricted(snapshot, keys, values) for snapshot in snapshots])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from forerun.incremental.deltas import Change, Delta, Recompute, added, gives_nothing, pinned, signed, union
+from forerun.incremental.deltas import Change, Delta, Recompute, added, gives_nothing, keys_in, pinned, signed
 from forerun.incremental.narrowing import Narrower
 from forerun.optimize.rules.filters import padded
 from forerun.plan.expressions import Expr, shift, substitute, test
@@ -46,7 +46,7 @@ def _keys(node: SidedJoin) -> tuple[list[Expr], list[Expr], list[str]]:
 
 
 def _values(sides: Sequence[tuple[Delta, Sequence[Expr]]]) -> Node:
-    found = union(projected(pinned(side), keys) for delta, keys in sides for side in delta.sides)
+    found = keys_in(sides)
     assert found
     return found
 

@@ -14,9 +14,10 @@ from forerun.incremental.deltas import Recompute, over_leaves, picked
 from forerun.incremental.forms import Form, can_compare, forms_of, totals_of
 from forerun.incremental.normal import Normalizer
 from forerun.incremental.strategies import Moment, Strategy
-from forerun.incremental.surroundings import is_filtered_later, operators_above
+from forerun.incremental.surroundings import is_filtered_later, operators_above, shows_keys
 from forerun.optimize.rules.aggregates import rolled_up
 from forerun.plan.expressions import digest
+from forerun.plan.foreign import Apply, Foreign, Linear, runs_python
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -28,6 +29,7 @@ from forerun.plan.nodes import (
     Scan,
     SetOperation,
     Shared,
+    SidedJoin,
     Window,
 )
 from forerun.plan.properties import leaves_choices, properties
@@ -96,7 +98,7 @@ class Layout:
 
     def cut(self, root: Node, earlier: Node, may_add: bool) -> tuple[Node, Node | None]:
         """The definition of `root`, and that of `earlier` if it has the same shape."""
-        may_add &= bool(self._strategy) or self._growing_rows(root, through_states=True) >= FEW_ROWS
+        may_add &= bool(self._strategy) or self._is_large(root, through_states=True)
         if not (may_add or self._stored):
             return root, earlier
         pairs = _paired(root, earlier)
@@ -109,7 +111,7 @@ class Layout:
             node = rebuilt(raw, [now for now, _ in inputs])
             raw_was = pairs[raw] if pairs else raw
             was = rebuilt(raw_was, [before for _, before in inputs])
-            if can_compare(raw) and (isinstance(raw, Aggregate | Opaque | Limit) or _picks_among_ties(raw)):
+            if can_compare(raw) and (isinstance(raw, Aggregate | Opaque | Limit | Foreign) or _picks_among_ties(raw)):
                 with suppress(Recompute):
                     found = self._kept(raw, node, raw_was, was)
                     return found or (may_add and self._added(raw, node, readers, root)) or (node, was)
@@ -172,17 +174,42 @@ class Layout:
         growing = max(rows for _, rows in sizes)
         return growing if 20 * growing >= max(sizes)[0] else 0
 
+    def _is_large(self, node: Node, through_states: bool = False) -> bool:
+        """Whether it reads enough that can grow. A user's code may take any time, so for that any rows are enough."""
+        return self._growing_rows(node, through_states) >= (1 if runs_python(node) else FEW_ROWS)
+
+    def _foreign_form(self, raw: Foreign, node: Node, readers: Mapping[Node, list[Node]]) -> tuple[Form, str] | None:
+        """Not where a state would keep later filters and joins from sparing it rows."""
+        form, above = forms_of(node)["rows"], operators_above(raw, readers)
+        if isinstance(raw, Linear) and raw.is_packed:
+            return (
+                (form, "a delta's sums can be added to it" if raw.is_sum else "its loop is costly") if above else None
+            )
+        is_parted = isinstance(raw, Apply) and raw.traits.partition
+        if not (above or (is_parted and not shows_keys(raw, readers))) or is_filtered_later(raw, readers):
+            return None
+        if raw.inputs and raw.carried(0) and not self._strategy:
+            rows, joins = (
+                self._model.rows(self._expanded(raw)),
+                [reader for reader in above if isinstance(reader, Join | SidedJoin)],
+            )
+            if rows > FEW_ROWS / 10 and any(2 * self._model.rows(self._expanded(join)) < rows for join in joins):
+                return None
+        return form, "it is computed in Python"
+
     def _added(self, raw: Node, node: Node, readers: Mapping[Node, list[Node]], root: Node) -> tuple[Node, Node] | None:
         """`node` over a new state, if one is worth keeping."""
         above = operators_above(raw, readers)
-        if not isinstance(raw, Aggregate | Limit) and not above:
+        if not isinstance(raw, Aggregate | Limit | Foreign) and not above:
             return None  # the output's own table serves
         if isinstance(node, Opaque):
             is_minor = self._strategy or 10 * self.source_rows(node) < self._growing_rows(root, through_states=True)
             found = (forms_of(node)["rows"], "what follows the step needs its delta") if is_minor else None
         elif any(isinstance(each, Opaque) for each in walk([node])):
             return None
-        elif self._strategy or (self._growing_rows(node) >= FEW_ROWS and not is_filtered_later(raw, readers)):
+        elif isinstance(raw, Foreign):
+            found = self._foreign_form(raw, node, readers)
+        elif self._strategy or (self._is_large(node) and not is_filtered_later(raw, readers)):
             found = self._best_form(node, above)
         else:
             return None
@@ -209,6 +236,8 @@ class Layout:
             if rows > _MANY_GROUPS and not is_needed and any(map(self._reaches_below, above)):
                 continue
             storing, computing = writing(self._model, rows, body.types), self._model.cost(body)
+            if runs_python(node):
+                return form, "it is computed from what Python gives"
             if storing < _MOST_EXTRA * computing:
                 return form, f"storing it adds about {storing / computing:.0%} to computing it"
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from forerun.plan.expressions import Expr, substitute
+from forerun.plan.foreign import Apply, Foreign
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -37,7 +38,18 @@ def operators_above(node: Node, readers: Mapping[Node, list[Node]]) -> list[Node
 
 
 def is_filtered_later(node: Node, readers: Mapping[Node, list[Node]]) -> bool:
-    """Whether every reader tests the keys of an aggregate, which a state would keep from being tested first."""
-    paths = list(_climb(node, readers)) if isinstance(node, Aggregate) else []
-    keys = node.constant_keys if isinstance(node, Aggregate) else frozenset()
+    """Whether every reader tests keys that could be tested below `node` first, were that not kept whole."""
+    keys = frozenset(node.carried(0)) if isinstance(node, Foreign) and node.inputs else frozenset()
+    keys = node.constant_keys if isinstance(node, Aggregate) else keys
+    paths = list(_climb(node, readers)) if keys else []
     return bool(paths) and all(any(c.columns and c.columns <= keys for c in conditions) for _, conditions in paths)
+
+
+def shows_keys(node: Apply, readers: Mapping[Node, list[Node]]) -> bool:
+    """Whether the one output above an operator has the keys of its partitions, by which their rows can be found."""
+    values, top = node.columns, list(readers.get(node, ()))
+    while len(top) == 1 and isinstance(above := top[0], Filter | Project):
+        if isinstance(above, Project):
+            values = tuple(substitute(value, values) for value in above.values)
+        top = readers.get(above, [])
+    return not top and len(node.outputs) == 1 and set(node.columns[: node.start(0)]) <= set(values)

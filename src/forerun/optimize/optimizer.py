@@ -17,6 +17,7 @@ from forerun.optimize.search import MARGIN, Search
 from forerun.optimize.sharing.parts import Parts
 from forerun.optimize.sharing.proposals import RISK, Proposer
 from forerun.optimize.sharing.selection import share_common_work
+from forerun.plan.foreign import runs_python
 from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, Shared
 from forerun.plan.properties import is_blocking
 from forerun.plan.traverse import replaced, until_shared, walk
@@ -98,12 +99,13 @@ class Optimizer:
         is_noisy = self.model.noise is not None
         if searched is not None:
             seconds = sum(self._stake_below(self._start.trees[position]) for position in searched)
-        search = searched is None or seconds > _LEAST_SECONDS
-        if search and seconds > _SAMPLED_FROM_SECONDS and not is_noisy:
+        is_unknown = any(map(runs_python, roots))  # until it is timed, a function may take any time at all
+        search = searched is None or seconds > _LEAST_SECONDS or is_unknown
+        if search and (seconds > _SAMPLED_FROM_SECONDS or is_unknown) and not is_noisy:
             self.model = new_model(True)
         self._seconds = 2 if is_noisy else search * (_LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds))
         negligible = min(_NEGLIGIBLE_SHARE * seconds, _NEGLIGIBLE_PER_TREE * len(self._start.trees))
-        self._least = 0 if is_noisy else max(_NOTHING_SECONDS, negligible)
+        self._least = 0 if is_noisy else _NOTHING_SECONDS / 100 if is_unknown else max(_NOTHING_SECONDS, negligible)
         self._parts = Parts(scans)
         self._copies: list[Scan] = []
 
@@ -225,6 +227,8 @@ class Optimizer:
         model = self.model_of(body)
         repeats = sum(shared_in(tree).count(shared) for tree in forest.readers(shared).values()) - 1
         is_plain = all(isinstance(node, Scan | Filter | Project) for node in walk([body], until_shared))
+        if repeats and any(value.calls_python for n in walk([body], until_shared) for value in n.expressions):
+            return kept
         if is_plain or (_streams(body) and RISK * model.storing(body) > _NOTHING_SECONDS + repeats * model.cost(body)):
             return next(iter(self._options(readers.compute_in_each_reader, forest, shared)), kept)
         return kept

@@ -30,6 +30,7 @@ class Expr:
     columns: frozenset[int] = field(init=False, repr=False)
     size: int = field(init=False, repr=False)
     can_raise: bool = field(init=False, repr=False)
+    calls_python: bool = field(default=False, init=False, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.key == other.key
@@ -65,7 +66,13 @@ class Call(Expr):
     name: str
     args: tuple[Expr, ...]
     labels: tuple[str, ...] = ()
+    """The names of a struct's fields, or the version of a Python function."""
     __match_args__ = ("name", "args")
+
+    @property
+    def version(self) -> str:
+        """Empty unless this calls a Python function."""
+        return self.labels[0] if self.labels and self.name != "struct_pack" else ""
 
     def __post_init__(self) -> None:
         args = self.args
@@ -75,6 +82,8 @@ class Call(Expr):
             any(arg.can_raise for arg in args) or self.name == "error" or (bool(columns) and not _is_total(self))
         )
         size = 1 + sum([arg.size for arg in args])
+        if self.version or any([arg.calls_python for arg in args]):
+            vars(self)["calls_python"] = raises = True
         vars(self).update(key=key if len(key) < 160 else digest(key), columns=columns, size=size, can_raise=raises)
 
 

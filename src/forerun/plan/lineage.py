@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from forerun.plan.expressions import Expr, columns_in
+from forerun.plan.foreign import Foreign
 from forerun.plan.nodes import Aggregate, Node, Opaque, Project, Scan, SetOperation, SidedJoin, Unnest, Values, Window
 from forerun.plan.traverse import fold
 
@@ -23,6 +24,9 @@ def _derive(node: Node, inputs: list[list[Origins]]) -> list[Origins]:
             return [Origins([(label, name)]) for name, _ in schema]
         case Values() | Opaque():
             return [Origins().union(*below)] * node.width
+        case Foreign():
+            carried, everything = node.carried(0) if inputs else {}, Origins().union(*below)
+            return [of([carried[index]]) if index in carried else everything for index in range(node.width)]
         case Project(_, values):
             return [of([value]) for value in values]
         case Aggregate(_, keys, measures, _, groupings):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from forerun.plan import functions, types
 from forerun.plan.expressions import TRUE, Call, Column, Expr, Literal
+from forerun.plan.foreign import Apply, Linear
 from forerun.plan.measures import Measure, Order
 from forerun.plan.nodes import (
     Aggregate,
@@ -22,8 +23,12 @@ from forerun.plan.nodes import (
     Values,
     Window,
 )
+from forerun.plan.terms import Term, shown, terms_in
 
 _LONGEST_NAME = 48
+_LONGEST_FORMULA = 90
+_UNREMARKABLE = {"constant", "variable", "part", "finite", "stored", "cells", "same", "transpose", "columns", "take"}
+_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "matmul": "@"}
 _INFIX = {*functions.MIRRORED, "and", "or", "+", "-", "*", "/", "//", "%", "||", "~~", "!~~"}
 _SPELLED = {"~~": "like", "!~~": "not like"}
 
@@ -74,7 +79,11 @@ def column_names(node: Node, inputs: list[list[str]]) -> list[str]:
     match node:
         case Scan(schema=schema):
             return [name for name, _ in schema]
-        case Values() | Opaque():
+        case Apply(traits=traits, outputs=outputs):
+            return [*traits.partition, *(name for schema in outputs for name, _ in schema), "output"][: node.width]
+        case Linear() if not node.is_packed:
+            return ["row", *(f"column {number}" for number in range(1, node.width))]
+        case Values() | Opaque() | Linear():
             return [f"column {number}" for number in range(1, node.width + 1)]
         case Project(_, values):
             made = [describe(value, below, nested=True) for value in values]
@@ -92,6 +101,26 @@ def column_names(node: Node, inputs: list[list[str]]) -> list[str]:
     return [name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…" for name in made]
 
 
+def _formula(program: Term) -> str:
+    """Much as NumPy would spell it; or where that is long, the operations that it uses."""
+    texts, names = dict[Term, str](), dict[str, None]()
+    for term in terms_in([program]):
+        args, name = [texts[arg] for arg in term.args], term.operation
+        if name in ("map", "reduce", "call"):
+            name = term.options[0]
+        if name in _SIGNS:
+            text = f"({f' {_SIGNS[name]} '.join(args)})"
+        elif name == "constant" and term.options[0].values.shape == (1, 1):
+            text = f"{term.options[0].values[0, 0]:g}"
+        elif name in ("part", "finite", "transpose"):
+            text = args[0] + ".T" * (name == "transpose")
+        else:
+            text = f"{name}({', '.join(args)})" if args else name + shown(*term.shape) * (name in ("cells", "sparse"))
+        texts[term], names[name] = text[: _LONGEST_FORMULA + 1], None
+    used = [name for name in reversed(names) if name not in _UNREMARKABLE]
+    return texts[program] if len(texts[program]) <= _LONGEST_FORMULA else ", ".join(used)
+
+
 def caption(node: Node, below: Sequence[str]) -> tuple[str, str]:
     """The operator, and what it does with its inputs' columns, which are called `below`."""
     match node:
@@ -101,6 +130,11 @@ def caption(node: Node, below: Sequence[str]) -> tuple[str, str]:
             return "values", f"{len(node.rows)} rows"
         case Opaque(text):
             return "as written", " ".join(text.split())
+        case Apply(name=name, traits=traits):
+            return f"operator {name}", f"per {', '.join(traits.partition)}" * bool(traits.partition)
+        case Linear(program=program, feeds=feeds):
+            lookups = sum(len(feed.lookups) for feed in feeds)
+            return "matrix", _formula(program) + f", with {lookups} of a join's inputs looked up" * bool(lookups)
         case Filter(_, conditions):
             return "filter", _listed(conditions, below, " and ")
         case Project(_, values):

@@ -112,9 +112,12 @@ class Opaque(Node):
     row_types: tuple[str, ...]
     identity: str = ""
     sealed: bool = False
+    functions: tuple[tuple[str, str], ...] = ()
+    """The Python functions that it calls, each with its version."""
 
     def __post_init__(self) -> None:
-        self._derive(self.sources, self.row_types, f"{self.text}{self.setup}{self.names}{self.identity}{self.sealed}")
+        detail = f"{self.text}{self.setup}{self.names}{self.identity}{self.sealed}{self.functions}"
+        self._derive(self.sources, self.row_types, detail)
 
     def _inputs(self, inputs: Sequence[Node]) -> dict[str, object]:
         return {"sources": tuple(inputs)}

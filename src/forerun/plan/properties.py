@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from forerun.plan import functions
 from forerun.plan.expressions import Call, Column, Expr, Literal, rejects_nulls
+from forerun.plan.foreign import Apply, Foreign
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -55,15 +56,8 @@ def is_unique(node: Node, exprs: Iterable[Expr]) -> bool:
 
 def is_blocking(node: Node) -> bool:
     """Whether the node needs all its input before it gives a row."""
-    return isinstance(node, Aggregate | Window | Limit | Opaque) or (
+    return isinstance(node, Aggregate | Window | Limit | Opaque | Foreign) or (
         isinstance(node, SetOperation) and node.kind != "union all"
-    )
-
-
-def is_restrictive(node: Node) -> bool:
-    """Whether the node can give fewer rows than it reads."""
-    return isinstance(node, Filter | Aggregate | Limit | Join) or (
-        isinstance(node, SidedJoin) and node.kind in ("semi", "anti", "asof")
     )
 
 
@@ -81,7 +75,7 @@ def depends_on_order(node: Node) -> bool:
             return not is_unique(input, node.expressions)
         case SidedJoin("asof" | "asof left"):
             return True
-    return isinstance(node, Opaque)
+    return isinstance(node, Opaque | Apply)
 
 
 def leaves_choices(node: Node) -> bool:
@@ -93,7 +87,7 @@ def leaves_choices(node: Node) -> bool:
             c.function.name not in functions.WINDOW and not c.function.ignores_order for c in calls
         ):
             return True
-    return depends_on_order(node)
+    return isinstance(node, Foreign) or depends_on_order(node)
 
 
 def equated(conditions: Iterable[Expr], side: frozenset[int]) -> list[tuple[Expr, Expr, Call]]:

@@ -27,6 +27,9 @@ class StepSettings(_Table, frozen=True):
     meta: dict[str, Any] = {}
     depends_on: list[str] = []
     always: bool = False
+    operator: str | None = None
+    inputs: list[str] = []
+    args: dict[str, Any] = {}
 
 
 class WorkflowSettings(_Table, frozen=True):
@@ -56,7 +59,6 @@ _NOT_YET = {
     "initial": "steps that read their previous rows",
     **dict.fromkeys(("schedule", "deadline"), "schedules"),
     **dict.fromkeys(("engines", "engine", "table", "keep"), "choice of engines or storage"),
-    **dict.fromkeys(("operator", "inputs", "args"), "library of operators"),
 }
 _IN_TOML = {"str": "text", "int": "a whole number", "bool": "true or false", "array": "a list", "object": "a table"}
 

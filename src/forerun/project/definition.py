@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from forerun.errors import Place, ProjectError, did_you_mean
 from forerun.project.config import Config, StepSettings, read_text
@@ -18,6 +18,11 @@ from forerun.project.sources import listing
 from forerun.project.sources.spec import SourceSpec
 from forerun.sql import references as known
 from forerun.sql.references import MacroDefinition, Mention, References
+
+if TYPE_CHECKING:
+    from forerun.project.python.code import Code
+    from forerun.project.python.described import Described
+    from forerun.project.python.steps import Use
 
 STATE_FOLDER = ".forerun"
 
@@ -45,6 +50,10 @@ class Step:
     references: References
     macros: tuple[Macro, ...]
     """Those that it reaches, each after the ones that it calls."""
+    code: tuple[Described, ...] = ()
+    """The Python that it runs: its own, and the functions that its SQL calls."""
+    use: Use | None = None
+    """Where it is written in Python."""
 
     @property
     def sql(self) -> str:
@@ -65,12 +74,12 @@ class Step:
         tables = {name.split()[0] for name in builtin if name.endswith(" as a table")}
         unversioned = sorted((builtin & known.VOLATILE) | (tables & builtin))
         reasons = [*(f"it calls {name}()" for name in unversioned), *(r.unversioned for r in self.all_references)]
-        return next(filter(None, reasons), "")
+        return next(filter(None, [*reasons, *(code.volatility for code in self.code)]), "")
 
     @property
     def may_read_files(self) -> bool:
         by_name = bool(self.functions & known.READS_TABLE_BY_NAME)
-        return by_name or any(references.files or references.unversioned for references in self.all_references)
+        return by_name or bool(self.code) or any(each.files or each.unversioned for each in self.all_references)
 
     def given_by_name(self, params: Mapping[str, object]) -> Iterator[str]:
         """What may name a table or a file to a function such as `query_table`, directly or through macros."""
@@ -107,7 +116,7 @@ def _by_name(things: Iterable[Named], taken: Mapping[str, _Named]) -> dict[str, 
     return found
 
 
-def _sql_files(root: Path, folder: str) -> Iterator[str]:
+def _files(root: Path, folder: str, ending: str = ".sql") -> Iterator[str]:
     def refuse(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             raise ProjectError(f"cannot list this folder: {error.strerror}", Place(listing.shown(root, error.filename)))
@@ -116,16 +125,18 @@ def _sql_files(root: Path, folder: str) -> Iterator[str]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(name for name in files if not name.startswith((".", "~$"))):
             path = Path(base, name).relative_to(root).as_posix()
-            if name.lower().endswith(".py"):
-                raise ProjectError("this version of forerun runs SQL steps only", Place(path))
-            if name.lower().endswith(".sql"):
+            if name.lower().endswith(ending):
                 yield path
+
+
+def python_files(root: Path) -> list[str]:
+    return [path for folder in ("steps", "operators") for path in _files(root, folder, ".py")]
 
 
 class Definition:
     """Sources, steps and macros are keyed by their lower-case names, as SQL finds them."""
 
-    def __init__(self, root: Path, overrides: Mapping[str, object] | None = None) -> None:
+    def __init__(self, root: Path, overrides: Mapping[str, object] | None = None, may_be_empty: bool = False) -> None:
         if root.is_file():
             raise ProjectError("this is a file, not a project's folder", Place(str(root)), "name the folder")
         if not root.is_dir():
@@ -138,9 +149,37 @@ class Definition:
         self.sources = _by_name(self._find_sources(), {})
         self._parsed = Parsed(self.state)
         self.macros = _by_name(self._find_macros(), {})
+        self.code = self._find_code()
+        try:
+            self._link(root, may_be_empty)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Forgets the modules that were imported from the project."""
+        if self.code:
+            self.code.setting.close()
+
+    def _find_code(self) -> Code | None:
+        files = python_files(self.root)
+        operators = [each.operator for each in self.settings.steps.values() if each.operator]
+        for name, each in self.settings.steps.items():
+            if (each.inputs or each.args) and not each.operator:
+                raise self.config.error("inputs and args belong to an operator", "steps", name, hint="set operator")
+        if not (files or operators):
+            return None
+        from forerun.project.python.code import Code
+
+        return Code(self.root, self.state, files, operators)
+
+    def _link(self, root: Path, may_be_empty: bool) -> None:
+        self.functions = _by_name(
+            (c for c in (self.code.found if self.code else ()) if c.kind == "function"), self.macros
+        )
         self.steps = _by_name(self._find_steps(), self.sources)
-        if not self.steps and not self.sources:
-            hint = "steps go in steps/*.sql and sources in data/; forerun init makes a small project"
+        if not (self.steps or self.sources or may_be_empty):
+            hint = "steps go in steps/ and sources in data/; forerun init makes a small project"
             if (self.root / "dbt_project.yml").exists():
                 hint = "this version of forerun does not run dbt projects"
             elif above := next((f for f in self.root.parents if self.root.is_relative_to(f / "steps")), None):
@@ -176,10 +215,14 @@ class Definition:
     def downstream(self, keys: Iterable[str]) -> set[str]:
         return _reached(keys, self.readers, set())
 
-    def make_step(self, name: str, path: str, text: str) -> Step:
-        references = self._parsed.step(path, text)
+    def make_step(
+        self, name: str, path: str, text: str, references: References | None = None, use: Use | None = None
+    ) -> Step:
+        references = references or self._parsed.step(path, text)
         settings = self._step_settings.get(name.lower(), StepSettings())
-        return Step(name, path, text, settings, references, self.macros_reached(references))
+        step = Step(name, path, text, settings, references, self.macros_reached(references), use=use)
+        code = [*([use.code] if use else []), *(each for key, each in self.functions.items() if key in step.functions)]
+        return replace(step, code=tuple(code)) if code else step
 
     def has(self, name: str) -> bool:
         return name.lower() in self.steps or name.lower() in self.sources
@@ -231,15 +274,20 @@ class Definition:
                 raise self.config.error("a change log needs both key and order_by", "sources", name)
 
     def _find_macros(self) -> Iterator[Macro]:
-        for path in _sql_files(self.root, "macros"):
+        for path in _files(self.root, "macros"):
             for definition in self._parsed.macros(path, read_text(self.root, path)):
                 yield Macro(definition.name, path, definition)
 
     def _find_steps(self) -> Iterator[Step]:
-        for path in _sql_files(self.root, "steps"):
+        for path in (paths := list(_files(self.root, "steps"))):
             if Path(path).name.startswith("_forerun"):
                 raise ProjectError('names that start with "_forerun" are reserved', Place(path), "rename the step")
             yield self.make_step(Path(path).stem, path, read_text(self.root, path))
+        if self.code:
+            from forerun.project.python.steps import python_steps
+
+            others = {*self.sources, *(Path(path).stem.lower() for path in paths)}
+            yield from (self.make_step(*draft) for draft in python_steps(self.code, self.config, others))
 
     @cached_property
     def _macro_calls(self) -> dict[str, list[str]]:

@@ -28,14 +28,15 @@ class Workflow:
     """By lower-case name."""
 
     def params_of(self, step: Step) -> dict[str, str]:
-        """The params that `step` names, as SQL."""
+        """The params that `step` names, as SQL. Python code may do without one whose mention has no width."""
         for mention in step.references.params:
-            if mention.name.lower() not in self.params:
+            if mention.name.lower() not in self.params and mention.width:
                 advice = f"set it under [params] in forerun.toml, or pass --param {mention.name}=VALUE"
                 where = f' in workflow "{self.name}"' * (self.name != MAIN)
                 message = f"no value for the param ${mention.name}{where}"
                 raise ProjectError(message, step.place(mention), did_you_mean(mention.name, self.params) or advice)
-        return {name: as_sql(self.params[name.lower()]) for name in sorted({m.name for m in step.references.params})}
+        names = sorted({mention.name for mention in step.references.params if mention.name.lower() in self.params})
+        return {name: as_sql(self.params[name.lower()]) for name in names}
 
     def export_path(self, root: Path, step: Step) -> Path | None:
         if step.settings.to is None:

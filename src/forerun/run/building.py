@@ -52,6 +52,8 @@ class Build:
             warehouse.prepare(workflow.name for workflow in workflows)
             computed = self.computer.compute(lifters, self._targets, publisher.table, publisher.finish)
             self.maintenance.sources.remember()
+            if self._project.code:
+                self._project.code.remember()
             for workflow in workflows:
                 if path := self._context.inputs.moved(workflow, self._stale[workflow.name]):
                     hint = "run again once it is whole"

@@ -9,6 +9,8 @@ import duckdb
 
 from forerun.engines.duckdb import disk_full, scratch_table
 from forerun.errors import ForerunError, Place, ProjectError, RunError
+from forerun.frames import CodeFailed, Misguessed
+from forerun.plan.foreign import Apply
 from forerun.plan.nodes import Opaque, Query, Scan
 from forerun.plan.traverse import until_shared, walk
 from forerun.project.sources.listing import shown
@@ -79,6 +81,7 @@ class Computer:
         """Gives the workflows that are worth running as written, with the steps whose optimized form failed."""
         targets: list[Target] = []
         again: dict[Lifter, list[str]] = {}
+        misguessed: set[Lifter] = set()
 
         def fail(lifter: Lifter, failure: Failed, error: ForerunError) -> None:
             if self._is_final(failure) or lifter.as_written:
@@ -86,6 +89,7 @@ class Computer:
             else:
                 steps = (node.step for node in walk([failure.fragment.query.node], until_shared))
                 again.setdefault(lifter, []).extend(step for step in steps if step.lower() in lifter.texts)
+                misguessed.update([lifter] * isinstance(failure.error, Misguessed))
 
         for lifter in lifters:
             try:
@@ -93,7 +97,10 @@ class Computer:
             except Unrealized as unrealized:
                 fail(lifter, unrealized.failure, unrealized)
             except ForerunError as error:
-                computed.errors[lifter.workflow.name] = error
+                if lifter.has_guessed and isinstance(error, ProjectError):  # a column may have come or gone
+                    again[lifter] = []
+                else:
+                    computed.errors[lifter.workflow.name] = error
         if not targets:
             return again
         self._progress.stage("planning")
@@ -116,11 +123,14 @@ class Computer:
                 again[lifter] += [lifter.texts[key].step for key in [targets[position].key] if key in lifter.texts]
             else:
                 computed.failed.add((lifter.workflow.name, targets[position].key))
+        again |= {lifter: [] for lifter in misguessed}
         return {lifter: steps for lifter, steps in again.items() if lifter.workflow.name not in computed.errors}
 
     @staticmethod
     def _is_final(failure: Failed) -> bool:
         node = failure.fragment.query.node
+        if isinstance(node, Apply) and isinstance(failure.error, CodeFailed):
+            return node.traits.reads is None
         as_written = isinstance(node, Opaque) and all(isinstance(child, Scan) for child in node.inputs)
         return disk_full(failure.error) is not None or (as_written and failure.fragment.result is not None)
 
@@ -128,6 +138,12 @@ class Computer:
         if full := disk_full(failure.error):
             return full
         fragment, project = failure.fragment, self.context.project
+        own = failure.error if isinstance(failure.error, ForerunError) else None
+        if own := own or ("python" in vars(self.relations) and self.relations.python.cause_of(failure.error)) or None:
+            where = f"in step {fragment.step}" * (
+                project.has(fragment.step) and f" {fragment.step} " not in own.message
+            )
+            return RunError(own.message, own.place, "\n".join(filter(None, [own.hint, where])))
         if damaged := self._unreadable_file(failure):
             return damaged
         text = next(filter(None, (lifter.text_at(fragment.query) for lifter in lifters)), None)

@@ -35,7 +35,8 @@ class Context:
 
     def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
         self.options = options
-        self.project = project = Definition(root, options.params)
+        self.project = project = Definition(root, options.params, options.is_script)
+        stack.callback(project.close)
         self.inputs = Inputs(project)
         self.history = History(project.state)
         own = project.root / WAREHOUSE

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import Thread
 from typing import NamedTuple
 
@@ -14,12 +14,14 @@ import duckdb
 
 from forerun.cost.model import Estimate
 from forerun.engines.duckdb import DuckDB, scratch_table
+from forerun.errors import ForerunError
 from forerun.optimize.fragments import Fragment
-from forerun.plan.nodes import Shared
+from forerun.plan.foreign import Foreign
+from forerun.plan.nodes import Query, Scan, Shared
 from forerun.run.planning import Plan
 from forerun.run.progress import Progress
 from forerun.sql import quoting
-from forerun.sql.generate import generate
+from forerun.sql.generate import generate, numbered
 
 _MOST_AT_ONCE = 4
 _SURPRISE = 10
@@ -51,7 +53,7 @@ class _Job:
 
 class Failed(NamedTuple):
     fragment: Fragment
-    error: duckdb.Error
+    error: duckdb.Error | ForerunError
     prefix: str
     """What stood before the fragment's query in the statement that failed."""
 
@@ -177,20 +179,32 @@ class Execution:
             self._crowded.update(other.fragment for other in self._running.values())
 
     def _build(self, fragment: Fragment, table: str, begun: Future[int] | None) -> int | Failed:
-        statement, names = generate(fragment.query, self._stored.__getitem__), fragment.query.names
-        columns = f"({', '.join(map(quoting.name, names))})" if names else ""
-        prefix = f"CREATE OR REPLACE TABLE {table}{columns} AS "
+        query, prefix = fragment.query, ""
         try:
             if begun:
                 return begun.result()
             with self._engine.working() as connection:
+                if isinstance(node := query.node, Foreign):
+                    selects = [generate(Query(child, ()), self._stored.__getitem__).query for child in node.inputs]
+                    own = table if fragment.result is None else scratch_table()
+                    self._plan.relations.python.run(node, selects, own)
+                    if fragment.result is None:
+                        return int(connection.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0])
+                    query = replace(
+                        query, node=Scan(own, "", tuple(zip(numbered(node.width), node.types, strict=True)))
+                    )
+                statement = generate(query, self._stored.__getitem__)
+                columns = f"({', '.join(map(quoting.name, query.names))})" if query.names else ""
+                prefix = f"CREATE OR REPLACE TABLE {table}{columns} AS "
                 for setup in statement.setup:
                     connection.execute(setup)
                 rows: int = connection.execute(prefix + statement.query).fetchall()[0][0]
+                if isinstance(node, Foreign):
+                    connection.execute(f"DROP TABLE {own}")
                 if fragment.result is not None:
                     self._finish(connection, fragment.result)
                 return rows
-        except duckdb.Error as error:
+        except (duckdb.Error, ForerunError) as error:
             return Failed(fragment, error, prefix)
 
     def _end(self, future: Future[int | Failed]) -> None:

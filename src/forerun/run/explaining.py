@@ -8,8 +8,9 @@ from forerun.cost.model import CostModel
 from forerun.engines.duckdb import scratch_table
 from forerun.errors import ProjectError
 from forerun.optimize.forest import with_sharing
+from forerun.plan.foreign import Foreign
 from forerun.plan.naming import caption, column_names
-from forerun.plan.nodes import Node, Shared
+from forerun.plan.nodes import Node, Query, Shared
 from forerun.plan.traverse import fold, until_shared, walk
 from forerun.project.workflows import check_overrides
 from forerun.run.computing import Computer, step_targets
@@ -64,13 +65,15 @@ def _fragments(chosen: Plan, outcome: Outcome) -> list[FragmentView]:
     names = {f.shared: (f"fragment_{number}", f.query.names) for number, f in enumerate(fragments, 1)}
     views = []
     for number, (fragment, estimate) in enumerate(fragments.items(), 1):
-        statement, done = generate(fragment.query, names.__getitem__), outcome.done.get(fragment)
+        node, done = fragment.query.node, outcome.done.get(fragment)
+        queries = [Query(child, ()) for child in node.inputs] if isinstance(node, Foreign) else [fragment.query]
+        statements = [generate(query, names.__getitem__) for query in queries]
         views.append(
             FragmentView(
                 name=f"fragment_{number}",
                 label=chosen.label(fragment),
-                engine="duckdb",
-                sql=";\n".join([*statement.setup, statement.query]),
+                engine="python" if isinstance(node, Foreign) else "duckdb",
+                sql=";\n".join(sql for each in statements for sql in (*each.setup, each.query)),
                 rows=round(estimate.rows),
                 seconds=round(estimate.seconds, 4),
                 actual_rows=done.rows if done else None,

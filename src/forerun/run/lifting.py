@@ -5,27 +5,37 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from forerun.cost.cardinality import Recorded
 from forerun.cost.statistics import Relation, Statistics
+from forerun.optimize.rule import Rewrite
 from forerun.plan import functions
 from forerun.plan.nodes import Node, Query, Scan
-from forerun.plan.properties import properties
-from forerun.plan.traverse import stamp, walk
+from forerun.plan.properties import depends_on_order
+from forerun.plan.traverse import everything, replaced, stamp, walk
 from forerun.project.change_log import latest_rows
 from forerun.project.config import FILE_NAME
-from forerun.project.definition import Step
+from forerun.project.definition import Source, Step
+from forerun.project.sources import listing
 from forerun.project.sources.load import SourceData, load
+from forerun.project.sources.spec import SourceSpec
 from forerun.project.workflows import Workflow
 from forerun.run.ahead import Ahead
 from forerun.run.context import Context
 from forerun.run.scope import setup_of
 from forerun.sql import quoting
 from forerun.sql.binder import Binder, Lifted, Schema, Text, schema_of
+from forerun.sql.generate import numbered
 from forerun.sql.references import READS_TABLE_BY_NAME, with_params
 from forerun.store.cache import key_of
 from forerun.store.shelf import Shelf
 from forerun.store.warehouse import table_of
+
+if TYPE_CHECKING:
+    from forerun.run.foreign import Python
 
 _KEPT_PLANS = 16
 _KEPT_STEPS = 10_000
@@ -53,9 +63,17 @@ class Relations:
         self.plans = Shelf(context.project.state, "plans", _KEPT_PLANS)
         self.recorded = {a.fingerprint: Recorded(a.rows, a.seconds, a.source_rows) for a in context.history.actuals()}
         self._lifted = Shelf(context.project.state, "lifted", _KEPT_STEPS)
+        self.columns = Shelf(context.project.state, "columns", _KEPT_STEPS)
+        """Those that each operator gave when it last ran."""
         self.loaded: dict[str, SourceData] = {}
         self.by_relation: dict[str, SourceData] = {}
         self._sources: dict[str, Query] = {}
+
+    @cached_property
+    def python(self) -> Python:
+        from forerun.run.foreign import Python
+
+        return Python(self.context, self.statistics)
 
     def lift(self, text: Text) -> Lifted:
         """A step that stays text is bound each time, as its columns may follow a file that it reads."""
@@ -76,16 +94,25 @@ class Relations:
             source = project.sources[key]
             data = load(self.connection, project.root, source.name, source.spec, files, project.state / "sources")
             self.loaded[key] = data
-            relation = f"memory.main.{quoting.name(f'source {key}')}"
-            self.by_relation[relation] = data
-            self.connection.execute(f"CREATE VIEW {relation} AS {data.select()}")
-            query = self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample))
-            if source.spec.key:
-                sql = latest_rows(project, source, query.names)
-                text = Text(source.name, FILE_NAME, sql, (), ((source.name, query.schema),), written=False)
-                query = text.graft(self.binder.lift(text).query, {key: query.node})
-            self._sources[key] = query
+            self.by_relation[relation := f"memory.main.{quoting.name(f'source {key}')}"] = data
+            self._sources[key] = self._view(relation, data, source)
         return self._sources[key]
+
+    def file(self, spec: SourceSpec) -> Query:
+        """Files that Python code reads as a table, as they stand now."""
+        project, path = self.context.project, spec.path or ""
+        name, files = Path(path).stem, listing.list_files(project.root, Path(path).stem, path)
+        data = load(self.connection, project.root, name, spec, files, project.state / "read" / key_of(spec))
+        return self._view(f'memory.main."file {key_of(spec, files)}"', data, Source(name, path, spec))
+
+    def _view(self, relation: str, data: SourceData, source: Source) -> Query:
+        self.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {data.select()}")
+        query = self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample))
+        if not source.spec.key:
+            return query
+        sql = latest_rows(self.context.project, source, query.names)
+        text = Text(source.name, FILE_NAME, sql, (), ((source.name, query.schema),), written=False)
+        return text.graft(self.binder.lift(text).query, {source.name.lower(): query.node})
 
     def table(self, table: str, label: str, rows: int) -> Query:
         scan = self.stored(table, label, rows, schema_of(self.connection, table))
@@ -123,11 +150,18 @@ class Lifter:
         self._context = relations.context
         self._project = relations.context.project
         self._realize = realize
-        self._clock = relations.context.inputs.clock
+        self.clock = relations.context.inputs.clock
         self._earlier: dict[datetime, Lifter] = {}
         self.stored = set(stored)
-        pivots = [key for key, step in self._project.steps.items() if step.references.data_shaped]
-        self._feed_pivots = self._project.upstream(pivots)
+        self.parts: list[Text] = []
+        """The SQL that Python steps were built from."""
+        self.rewrites: list[Rewrite] = []
+        """Those made while lifting, of linear algebra."""
+        self.has_guessed = False
+        """Whether an operator is taken to give the columns that it gave before."""
+        self._built: dict[str, list[Query]] = {}
+        self._settled: dict[Node, Node] = {}
+        self._ran_ahead: set[str] = set()
 
     def lift(self, keys: Iterable[str]) -> None:
         """Makes sure that `queries` holds `keys`."""
@@ -144,21 +178,36 @@ class Lifter:
     def query_of(self, step: Step, reads: Iterable[str], key: str) -> Query:
         """The query of a step whose inputs are lifted."""
         text = self.texts[key] = self.text_of(step, reads)
+        if step.use:
+            return self._python_step(step, text, key)
         if step.references.data_shaped:
             return self.run_now(self.written(text, ()), step.name)
         lifted = self.lifted[key] = self.relations.lift(text)
-        query = (
+        return (
             self.written(text, lifted.query.schema) if self.as_written else text.graft(lifted.query, self._rows(text))
         )
-        # What a PIVOT reads is computed ahead of the plan, so other readers must find the same rows.
-        others = len(self._project.readers.get(key, ())) > 1 or key in self.workflow.outputs
-        if key in self._feed_pivots and others and not properties(query.node).repeatable:
-            return self.run_now(query, step.name)
+
+    def _python_step(self, step: Step, text: Text, key: str) -> Query:
+        from forerun.run.sessions import build
+
+        assert step.use
+        if (call := key_of(replace(step.use, output=0))) not in self._built:
+            self._built[call] = build(self, step)
+        query = self._over_settled(self._built[call][step.use.output])
+        placeholders = {rows: text.placeholders[name] for name, rows in self._rows(text).items()}
+        self.lifted[key] = Lifted(replace(query, node=replaced(query.node, placeholders, everything)))
         return query
 
     def text_of(self, step: Step, reads: Iterable[str]) -> Text:
-        inputs = tuple((self._project.name_of(read), self.queries[read].schema) for read in reads)
-        setup = setup_of(step, self.workflow, self._clock)
+        return self.text_over(step, tuple((self._project.name_of(read), self.queries[read].schema) for read in reads))
+
+    def text_over(self, step: Step, inputs: tuple[tuple[str, Schema], ...]) -> Text:
+        """The functions that it calls are declared to DuckDB meanwhile."""
+        code, called = self._project.code, [each for each in step.code if each.kind == "function" and not step.use]
+        for function in called if code else ():
+            self.relations.python.declare(code.load(function))  # type: ignore[union-attr]
+        versions = tuple((function.name.lower(), code.version(function)) for function in called if code)
+        setup = setup_of(step, self.workflow, self.clock)
         files = list(self._context.inputs.patterns(self.workflow, step))
         volatile = step.volatility or any("://" in path for path in files)
         sealed = (
@@ -171,7 +220,7 @@ class Lifter:
             )
         )
         identity = key_of(self.workflow.name, step.name) if volatile else ""
-        text = Text(step.name, step.path, step.sql, setup, inputs, identity, sealed)
+        text = Text(step.name, step.path, step.sql, setup, inputs, identity, sealed, functions=versions)
         return _pivoted_ahead(text, step) if step.references.data_shaped else text
 
     def written(self, text: Text, schema: Schema) -> Query:
@@ -181,14 +230,33 @@ class Lifter:
     def _rows(self, text: Text) -> Mapping[str, Node]:
         return {name.lower(): stamp(self.queries[name.lower()].rows, name) for name, _ in text.inputs}
 
-    def run_now(self, query: Query, name: str) -> Query:
-        table, rows = self._realize(self, query)
+    def sample_now(self, query: Query, name: str) -> Query:
+        """Runs a query that nothing else in the plan shares choices with."""
+        table, rows = self._realize(self, self._over_settled(query))
         return self.relations.table(table, name, rows)
+
+    def run_now(self, query: Query, name: str) -> Query:
+        """Runs a query ahead of the plan. Where that leaves choices, the steps' later readers get the same ones."""
+        self._ran_ahead.add(name.lower())
+        earlier = set(walk(each.node for each in self.queries.values()))
+        query = self._over_settled(query)
+        for node in [
+            node
+            for node in walk([query.node])
+            if node.width and (node in earlier or node != query.node) and depends_on_order(node)
+        ]:
+            stored = self.sample_now(Query(node, tuple(numbered(node.width))), node.step).node
+            self._settled[node] = stored
+        self.queries = {key: self._over_settled(each) for key, each in self.queries.items()}
+        return self.sample_now(query, name)
+
+    def _over_settled(self, query: Query) -> Query:
+        return replace(query, node=replaced(query.node, self._settled, everything)) if self._settled else query
 
     def text_at(self, query: Query) -> Text | None:
         """The step that `query` is the text of."""
-        found = getattr(query.node, "text", None)
-        return next((text for text in self.texts.values() if text.sql == found and text.step == query.node.step), None)
+        found, texts = getattr(query.node, "text", None), (*self.texts.values(), *self.parts)
+        return next((text for text in texts if text.sql == found and text.step == query.node.step), None)
 
     def as_text(self) -> Lifter:
         """A lifter of the same workflow that leaves every step as it is written."""
@@ -196,11 +264,11 @@ class Lifter:
 
     def at(self, clock: datetime, key: str) -> Lifter | None:
         """A lifter that has lifted `key` as it was at another time; None where that would run steps."""
-        if not self._feed_pivots.isdisjoint(self._project.upstream([key])):
+        if not self._ran_ahead.isdisjoint(self._project.upstream([key])):
             return None
         if clock not in self._earlier:
             self._earlier[clock] = Lifter(self.relations, self.workflow, self._realize, self.stored)
-            self._earlier[clock]._clock = clock
+            self._earlier[clock].clock = clock
         self._earlier[clock].lift([key])
         return self._earlier[clock]
 
@@ -209,6 +277,7 @@ class Lifter:
         for key in self._project.downstream(self.stored.intersection(keys)):
             self.queries.pop(key, None)
         self.stored.difference_update(keys)
+        self._built.clear()
 
     def declined(self) -> dict[str, str]:
         """The steps that stay text, in whole or in part, and what in them the plan has no node for."""

@@ -23,6 +23,8 @@ class Options:
     as_written: bool = False
     disable: Sequence[str] = ()
     search: Search = "heuristic"
+    is_script: bool = False
+    """Whether the folder is only a script's scratch space."""
     cost_noise: int | None = None
     """Seeds random costs in place of estimated ones, so that tests reach every plan."""
     strategy: Literal["eager", "hold back", "views"] | None = None

@@ -15,8 +15,11 @@ from forerun.cost.model import DEFAULT_PRICES, CostModel, Estimate
 from forerun.errors import ProjectError, did_you_mean
 from forerun.optimize.forest import with_sharing
 from forerun.optimize.fragments import Fragment, copying, cut, over_copies
+from forerun.optimize.isolation import isolated
+from forerun.optimize.matrices.lookups import multiply_on_join_inputs
 from forerun.optimize.optimizer import Optimizer
 from forerun.optimize.rule import RULES, Rewrite
+from forerun.plan.foreign import Linear, runs_python
 from forerun.plan.nodes import Node, Opaque, Query, Scan, Shared
 from forerun.plan.traverse import everything, replaced, walk
 from forerun.run.lifting import Lifter, Relations
@@ -99,6 +102,7 @@ class Plan:
         lifter, key = self.targets[fragment.result].lifter, self.targets[fragment.result].key
         if (
             key not in lifter.lifted
+            or not lifter.texts[key].sql
             or not self.targets[fragment.result].is_step
             or isinstance(fragment.node, Scan | Opaque)
         ):
@@ -127,11 +131,15 @@ class Plan:
             return f"{'copy' if fragment.is_copy else 'shared part'} of {fragment.step}"
         target = self.targets[fragment.result]
         text = target.lifter.texts.get(target.key)
-        return f"{target.lifter.workflow.name}.{text.step}" if text else target.state or fragment.step
+        return (
+            f"{target.lifter.workflow.name}.{text.step}"
+            if text
+            else target.state or f"rows needed ahead of the plan, of {fragment.step}"
+        )
 
     def rewrite_uses(self) -> list[RewriteUse]:
         steps: dict[str, dict[str, None]] = defaultdict(dict)
-        for rewrite in self.choice.rewrites:
+        for rewrite in (*(r for target in self.targets for r in target.lifter.rewrites), *self.choice.rewrites):
             steps[rewrite.rule][rewrite.step] = None
         return [
             RewriteUse(rule=rule.name, transition=rule.transition, summary=rule.summary, steps=[*filter(None, at)])
@@ -175,7 +183,7 @@ def choose(
     context, nodes = relations.context, [query.node for query in queries]
     options = context.options
     if as_written:
-        results, model = _over(queries, with_sharing(nodes)), cost_model(relations, sampling=False)
+        results, model = _over(queries, isolated(with_sharing(nodes))), cost_model(relations, sampling=False)
         return Choice(results, [model.estimate(fragment.node) for fragment in cut(results)])
     with _no_garbage_collection():
         optimizer = Optimizer(nodes, partial(cost_model, relations), options.disable, searched)
@@ -184,7 +192,15 @@ def choose(
                 relations.ahead.start(copy)
         found = optimizer.exhaustive() if options.search == "exhaustive" else optimizer.heuristic()
         relations.ahead.keep_only(found.copies)
-        results, model = _over(queries, found.roots), optimizer.model
+        model, rewrites = optimizer.model, list(found.rewrites)
+
+        def improved(node: Linear) -> Linear:
+            name = multiply_on_join_inputs.__name__
+            better = node if name in options.disable else multiply_on_join_inputs(node, model, context.engine.memory)
+            rewrites.extend([Rewrite(name, node.step)] * (better != node))
+            return better
+
+        results = _over(queries, isolated(found.roots, improved))
         trees = [found.searched.get(fragment.node, fragment.node) for fragment in cut(results)]
         estimates = [optimizer.model_of(tree).estimate(tree) for tree in trees]
     unimproved = frozenset(position for position in found.untouched if options.cost_noise is None)
@@ -193,7 +209,7 @@ def choose(
         results,
         estimates,
         model.statistics.sampling,
-        found.rewrites,
+        rewrites,
         found.versions,
         found.capped,
         unimproved,
@@ -223,7 +239,8 @@ def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
     relations.save_lifted()
     # A delta plan is used once, and the derivation has placed its filters and shared nodes with care.
     has_delta = any(target.is_delta for target in targets)
-    searched = [position for position, target in enumerate(targets) if not target.is_delta] if has_delta else None
+    open_to_search = [at for at, target in enumerate(targets) if not target.is_delta or runs_python(target.query.node)]
+    searched = open_to_search if has_delta else None
     key = "" if as_written or has_delta else _cache_key(targets)
     if cached := relations.plans.get(key):
         return Plan(targets, cached, key, cached=True, seconds=time.perf_counter() - start)

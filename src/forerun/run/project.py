@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from forerun.api.results import Fetchable
 from forerun.run import runner, status
 from forerun.run.context import opened
 from forerun.run.options import Options, Search
@@ -37,12 +37,7 @@ def _several(names: Names) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def _require(*packages: str) -> None:
-    if missing := [package for package in packages if find_spec(package) is None]:
-        raise ImportError(f"this needs {' and '.join(missing)}: pip install {' '.join(missing)}")
-
-
-class Result:
+class Result(Fetchable):
     """The rows of a query. They are computed when they are asked for, from the sources as they stand then."""
 
     def __init__(self, root: Path, options: Options, sql: str) -> None:
@@ -53,22 +48,6 @@ class Result:
 
         with opened(self._root, self._options) as context:
             return convert(query(context, self._sql))
-
-    def to_pandas(self) -> Any:
-        _require("pandas")
-        return self._fetch(lambda relation: relation.df())
-
-    def to_polars(self) -> Any:
-        _require("polars", "pyarrow")
-        return self._fetch(lambda relation: relation.pl())
-
-    def to_arrow(self) -> Any:
-        _require("pyarrow")
-        return self._fetch(lambda relation: relation.to_arrow_table())
-
-    def to_list(self) -> list[tuple[Any, ...]]:
-        """The rows as tuples, with no other package needed."""
-        return self._fetch(lambda relation: relation.fetchall())
 
     def __repr__(self) -> str:
         return self._fetch(str)

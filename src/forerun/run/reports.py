@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -240,3 +240,8 @@ class Price(Report):
 
 class Calibration(Report):
     prices: list[Price]
+
+
+class Catalogue(Report):
+    operators: list[dict[str, Any]]
+    """The metadata tree of each."""

@@ -67,6 +67,7 @@ class Inputs:
         for path in (path for references in step.all_references for path in references.files):
             yield from texts_of(path, workflow.params)
         yield from filter(is_file_name, step.given_by_name(workflow.params))
+        yield from (path for code in step.code for path in code.files)
         yield from step.settings.depends_on
 
     def _version(self, pattern: str) -> str:
@@ -92,6 +93,10 @@ class Inputs:
 
     def _describe(self, workflow: Workflow, step: Step, reads: list[str]) -> tuple[str, str]:
         parts = {f"step {step.name}": key_of(step.sql), "the time zone": self.project.settings.timezone}
+        if use := step.use:
+            parts[f"step {step.name}"] = key_of(use.inputs, use.output, use.arguments, use.params)
+        for code in step.code:
+            parts |= self.project.code.versions(code) if self.project.code else {}
         parts |= {f"macro {macro.name}": key_of(macro.definition.statement) for macro in step.macros}
         parts |= {f"param ${name}": key_of(value) for name, value in workflow.params_of(step).items()}
         for source in (self.project.sources[k] for k in self.project.inputs[step.name.lower()] if k not in reads):

@@ -148,7 +148,7 @@ class StateKeeper:
             return
         kept.reason, kept.is_incremental = "the step runs as its text, and its rows are compared", True
         if self.runs_ahead:
-            kept.new = lifter.run_now(Query(kept.new, tuple(kept.names)), definition.step).node
+            kept.new = lifter.sample_now(Query(kept.new, tuple(kept.names)), definition.step).node
             delta = sources.compared(kept.new, kept.stored, definition.step)
             kept.update = Update(delta, kept.new, kept.reason)
             kept.share = min(1, sum(map(sources.rows, delta.sides)) / max(1, kept.record.rows))

@@ -16,6 +16,7 @@ from forerun.incremental.derive import Deriver, Update
 from forerun.incremental.layout import FEW_ROWS
 from forerun.incremental.narrowing import Narrower
 from forerun.incremental.normal import Normalizer
+from forerun.plan.foreign import runs_python
 from forerun.plan.nodes import Node, Opaque, Scan
 from forerun.plan.traverse import walk
 from forerun.run.source_changes import SourceChanges
@@ -119,7 +120,8 @@ class Updater:
         assert kept.record and kept.record.basis and kept.stored
         basis, change_of = kept.record.basis, partial(self._change_of, basis=kept.record.basis)
         sizes = {scan: self._rows(scan) for scan in leaves_of(definition)}
-        is_small = not self._forced and sum(sizes.values()) < FEW_ROWS
+        is_costly = self._forced or runs_python(definition)
+        is_small = not is_costly and sum(sizes.values()) < FEW_ROWS
         text = next((node for node in walk([definition]) if isinstance(node, Opaque)), None)
         if (kept.is_state or not is_small) and not text and definition == was and self.is_current(definition, basis):
             self.leave(kept)
@@ -127,22 +129,23 @@ class Updater:
         if is_small or text:
             raise Recompute(f"step {text.step} runs as its text" if text and not is_small else "")
         shares = {scan: change.share for scan in sizes if (change := change_of(scan)).delta}
-        if not self._forced and shares.get(largest := max(sizes, key=sizes.__getitem__), 0) > _MOST_CHANGED:
+        if not is_costly and shares.get(largest := max(sizes, key=sizes.__getitem__), 0) > _MOST_CHANGED:
             raise Recompute(f"much of {largest.label} changed")
         update = Deriver(change_of, self._narrower, self.normalizer, rewrite).update(definition, was, kept.stored)
         if not update.delta:
             self.leave(kept)
             return
-        share, normal = max(shares.values(), default=0), self.normalizer.normal(definition)
-        if not self._forced:
+        share, costs = max(shares.values(), default=0), ""
+        if not is_costly:
+            normal = self.normalizer.normal(definition)
             share = max(share, self._costs.spread(update.delta, kept.record.rows, max(sizes.values())))
-        seconds = self._costs.compare(normal, self.recomputed(normal), update.delta.sides, share, kept.record.rows)
-        costs = "about {} against {} to recompute".format(*map(_seconds, seconds))
-        if not self._forced and seconds[0] >= seconds[1]:
-            raise Recompute(f"its delta would take {costs}")
+            seconds = self._costs.compare(normal, self.recomputed(normal), update.delta.sides, share, kept.record.rows)
+            costs = "about {} against {} to recompute".format(*map(_seconds, seconds))
+            if seconds[0] >= seconds[1]:
+                raise Recompute(f"its delta would take {costs}")
         self._costs.taken(update.delta.sides)
         kept.action, kept.update, kept.new, kept.share = "change", update, update.new, share
-        kept.reason, kept.is_incremental = update.method + f" ({costs})" * (not self._forced), True
+        kept.reason, kept.is_incremental = update.method + f" ({costs})" * bool(costs), True
 
     def _rows(self, scan: Scan) -> int:
         kept = self.kept.get(scan.relation)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
-from forerun.run.reports import Checked, Lineage, Link, Pruned, Rows, RunReport, Status, Verification
+from forerun.run.reports import Catalogue, Checked, Lineage, Link, Pruned, Rows, RunReport, Status, Verification
 from forerun.show.tables import count, duration, size, table
 
 
@@ -80,3 +80,19 @@ def lineage(report: Lineage) -> Iterator[str]:
 
 def prune(report: Pruned) -> Iterator[str]:
     yield from [f"dropped {name}" for name in report.dropped] or ["nothing to drop"]
+
+
+def operators(report: Catalogue) -> Iterator[str]:
+    rows = (
+        (f"{o['name']}({', '.join(o['inputs'])})", o["category"], ", ".join(o["implementations"]), o["description"])
+        for o in report.operators
+    )
+    yield from table(rows, ["operator", "category", "runs on", "what it does"])
+
+
+def tree(branches: Mapping[str, object], indent: str = "") -> Iterator[str]:
+    for name, value in branches.items():
+        if isinstance(value, Mapping):
+            yield from (f"{indent}{name}:", *tree(value, f"{indent}  ")) if value else ()
+        else:
+            yield f"{indent}{name}: {', '.join(map(str, value)) if isinstance(value, list | tuple) else value}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import duckdb
@@ -15,6 +15,7 @@ from forerun.plan.nodes import Node, Opaque, Query, Scan
 from forerun.plan.traverse import everything, replaced, stamp
 from forerun.sql import quoting
 from forerun.sql.decode import decode
+from forerun.sql.decode_expressions import python_functions
 from forerun.sql.decode_values import Json, Unsupported
 from forerun.sql.diagnostics import Complaint
 from forerun.sql.parse import find_in_tree, syntax_tree
@@ -39,6 +40,10 @@ class Text:
     sealed: bool = False
     written: bool = True
     """Whether the file at `path` holds this text, so that an error can point into it."""
+    functions: tuple[tuple[str, str], ...] = ()
+    """The Python functions that it calls, each with its version."""
+    line: Place | None = field(default=None, compare=False, repr=False)
+    """The Python that made it."""
 
     @property
     def placeholders(self) -> dict[str, Node]:
@@ -48,7 +53,9 @@ class Text:
         """The step as it is written, over placeholders."""
         names = tuple((name, tuple(column for column, _ in columns)) for name, columns in self.inputs)
         sources, types = tuple(self.placeholders.values()), tuple(type for _, type in schema)
-        node = Opaque(self.sql, self.setup, names, sources, types, self.identity, self.sealed, step=self.step)
+        node = Opaque(
+            self.sql, self.setup, names, sources, types, self.identity, self.sealed, self.functions, step=self.step
+        )
         return Query(node, tuple(name for name, _ in schema))
 
     def graft(self, query: Query, inputs: Mapping[str, Node]) -> Query:
@@ -59,7 +66,7 @@ class Text:
     def error(self, error: Exception, prefix: str, kind: type[ForerunError]) -> ForerunError:
         """DuckDB's error about `prefix + sql`, at its place in the step's file."""
         complaint = Complaint.of(error)
-        place = (self.written and complaint.place(self.path, self.sql, prefix)) or Place(self.path)
+        place = (self.written and complaint.place(self.path, self.sql, prefix)) or self.line or Place(self.path)
         if (column := complaint.unknown_column) is None:
             return kind(complaint.message, place, complaint.hint)
         hints = [did_you_mean(column, (name for _, schema in self.inputs for name, _ in schema))]
@@ -145,7 +152,9 @@ class Binder:
             if _collates(plan):
                 raise Unsupported("a collation")
             described = self._connection.execute(f"DESCRIBE {text.sql}").fetchall()
-            query = decode(plan["plans"][0], text.placeholders, _distinct([row[0] for row in described]))
+            names = _distinct([row[0] for row in described])
+            with python_functions(dict(text.functions)):
+                query = decode(plan["plans"][0], text.placeholders, names)
             if query.node.types[: len(described)] != tuple(row[1] for row in described):
                 raise Unsupported("a type that is spelled another way")
             return Lifted(query)

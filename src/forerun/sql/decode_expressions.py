@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from forerun.plan import functions, types
 from forerun.plan.expressions import TRUE, Call, Expr, Literal, call, cast, test
@@ -46,6 +48,19 @@ _WINDOW = (
 _ECHOES = {"check_overflow", "return_type", "arguments", "variable_return_type", "separator"}
 
 
+_VERSIONS = ContextVar[Mapping[str, str]]("versions")
+
+
+@contextmanager
+def python_functions(versions: Mapping[str, str]) -> Iterator[None]:
+    """Meanwhile, calls of the functions with these lower-case names are decoded too."""
+    token = _VERSIONS.set(versions)
+    try:
+        yield
+    finally:
+        _VERSIONS.reset(token)
+
+
 def _function_name(item: Json, allowed: frozenset[str]) -> str:
     *schema, name = item["qname"]["path"]
     if schema not in ([], ["system", "main"]) or name not in allowed:
@@ -82,6 +97,8 @@ def decode_expression(item: Json, row: Row) -> Expr:
         return test("and", test(lower, args[0], args[1]), test(upper, args[0], args[2]))
     if kind != "BOUND_FUNCTION":
         raise Unsupported(kind.removeprefix("BOUND_").lower())
+    if version := _VERSIONS.get({}).get(name := item["qname"]["path"][-1].lower()):
+        return call(name, type, *args, labels=(version,))
     name = _function_name(item, functions.SCALAR)
     only_known(data, _ECHOES)
     labels = tuple(item.get("named_arguments", ()))

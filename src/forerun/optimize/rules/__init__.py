@@ -2,5 +2,7 @@
 
 from importlib import import_module
 
-for _family in ("projections", "filters", "joins", "aggregates", "grouping_keys", "reduction", "columns"):
+for _family in ("projections", "filters", "joins", "aggregates", "grouping_keys", "reduction", "python", "columns"):
     import_module(f"{__name__}.{_family}")
+for _family in ("pushing", "moments", "products", "lookups"):
+    import_module(f"forerun.optimize.matrices.{_family}")

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from forerun.optimize.rule import rule
 from forerun.plan.expressions import Expr, column, columns_in, shift, substitute
+from forerun.plan.foreign import Apply, Foreign, positions
 from forerun.plan.nodes import (
     Aggregate,
     Node,
@@ -66,7 +67,9 @@ class Pruner:
                 return _packed(replace(node, rows=rows, row_types=tuple(types[index] for index in kept)), kept)
             case SetOperation("union all", parts):
                 return _packed(node.over([self.exactly(part, kept) for part in parts]), kept)
-            case Opaque() | SetOperation():
+            case Apply(traits=traits) if traits.reads is not None and len(node.outputs) == 1:
+                return self._narrow_operator(node, needed)
+            case Opaque() | Foreign() | SetOperation():
                 return _packed(node.over([self.whole(child) for child in node.inputs]), range(node.width))
             case Project(_, values):
                 return _packed(self._over_narrow_inputs(replace(node, values=tuple(values[i] for i in kept)))[0], kept)
@@ -91,6 +94,19 @@ class Pruner:
         narrow, places = self._over_narrow_inputs(node, [index for index in kept if index < passed])
         own = {old: column(new, narrow.types[new]) for new, old in enumerate(added, narrow.width - len(added))}
         return narrow, {index: places[index] if index < passed else own[index] for index in kept}
+
+    def _narrow_operator(self, node: Apply, needed: frozenset[int]) -> Narrowed:
+        """A column that it does not read goes in only to come out."""
+        traits, own = node.traits, dict(enumerate(node.outputs[0], node.start(0)))
+        used = [*(traits.reads or ()), *(traits.generates or ()), *traits.partition, *traits.order]
+        used += [name for index, (name, _) in own.items() if index in needed]
+        kept = [sorted(set(positions(names, used))) or [0] for names in node.names]
+        names = tuple(tuple(had[index] for index in some) for had, some in zip(node.names, kept, strict=True))
+        gone = {name for had in node.names for name in had}.difference(*names)
+        own = {index: column for index, column in own.items() if column[0] not in gone}
+        inputs = tuple(map(self.exactly, node.inputs, kept))
+        narrow = replace(node, sources=inputs, names=names, outputs=(tuple(own.values()),))
+        return _packed(narrow, [*range(node.start(0)), *own])
 
     def _over_narrow_inputs(self, node: Node, passed: Iterable[int] = ()) -> Narrowed:
         needed = columns_in(node.expressions).union(passed)

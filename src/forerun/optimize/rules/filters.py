@@ -103,12 +103,16 @@ def fuse_filters(node: Filter) -> Node | None:
     return None
 
 
+def _calls_python(node: Project) -> bool:
+    return any(value.calls_python for value in node.values)
+
+
 @rule("swap", Filter)
 def push_filter_below_projection(node: Filter) -> Node | None:
     """Filter before computing columns."""
     if not isinstance(below := node.input, Project):
         return None
-    if not can_inline(node.conditions, below):
+    if not can_inline([*node.conditions, *below.columns] if _calls_python(below) else node.conditions, below):
         return _pushed(node, lambda c: all(isinstance(below.values[i], Column) for i in c.columns), below.values)
     # Substituted, a harmless guard may become one that can raise: it must still come before those that it guards.
     return below.over([Filter(below.input, tuple(substitute(c, below.values) for c in node.conditions))])

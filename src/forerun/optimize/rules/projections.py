@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from forerun.optimize.rule import rule
 from forerun.plan.blocks import LARGEST_EXPRESSION
@@ -11,13 +11,18 @@ from forerun.plan.expressions import Call, Column, Expr, parts_of, shift, substi
 from forerun.plan.nodes import Aggregate, Join, Limit, Node, Project, SetOperation, SidedJoin, Window, projected
 
 
-def can_inline(exprs: Iterable[Expr], project: Project) -> bool:
+def can_inline(exprs: Sequence[Expr], project: Project) -> bool:
     """Whether `exprs` may be written over the input of `project`.
 
-    Not where they would grow without bound, nor where a TRY would swallow an error that was raised below it.
+    Not where they would grow without bound or call a Python function twice, nor where a TRY would swallow an error
+    that was raised below it.
     """
     if project.only_picks:
         return True
+    if costly := {index for index, value in enumerate(project.values) if value.calls_python}:
+        read = [part.index for expr in exprs for part in parts_of(expr) if isinstance(part, Column)]
+        if any(read.count(index) > 1 for index in costly):
+            return False
     for expr in exprs:
         uses = Counter(part.index for part in parts_of(expr) if isinstance(part, Column))
         grown = sum(count * (project.values[index].size - 1) for index, count in uses.items())

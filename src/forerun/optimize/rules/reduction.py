@@ -9,6 +9,7 @@ from typing import NamedTuple
 from forerun.optimize.rule import choice
 from forerun.plan import types
 from forerun.plan.expressions import Expr, call, columns_in, in_terms_of, shift, substitute
+from forerun.plan.foreign import Foreign
 from forerun.plan.nodes import Aggregate, Filter, Join, Node, Project, Scan, SetOperation, SidedJoin, Window, projected
 from forerun.plan.properties import depends_on_order, equated, properties
 from forerun.plan.traverse import until_shared, walk
@@ -64,6 +65,8 @@ def reduced(node: Node, reducer: Reducer) -> Node | None:
             if max(columns) >= node.offsets[position + 1]:
                 return None
             keys = tuple(shift(key, -node.offsets[position]) for key in keys)
+        case Foreign() if exact:
+            return _reduced_foreign(node, reducer)
         case SetOperation("union all", parts):
             found = [reduced(part, reducer) for part in parts]
             return node.over([new or old for new, old in zip(found, parts, strict=True)]) if any(found) else None
@@ -74,6 +77,15 @@ def reduced(node: Node, reducer: Reducer) -> Node | None:
     child, moved = node.inputs[position], reducer._replace(keys=keys)
     below = reduced(child, moved) or (moved.applied(child) if isinstance(node, Aggregate | Window) else None)
     return below and node.over([*node.inputs[:position], below, *node.inputs[position + 1 :]])
+
+
+def _reduced_foreign(node: Foreign, reducer: Reducer) -> Node | None:
+    inputs = list(node.inputs)
+    for position, child in enumerate(node.inputs):
+        if columns_in(reducer.keys) <= (carried := node.carried(position)).keys():
+            moved = reducer._replace(keys=tuple(substitute(key, carried) for key in reducer.keys))
+            inputs[position] = reduced(child, moved) or moved.applied(child)
+    return node.over(inputs) if tuple(inputs) != node.inputs else None
 
 
 def is_reduced(node: Node, reducer: Reducer) -> bool:
@@ -96,7 +108,7 @@ def _takes_order(node: Node) -> bool:
 
 @choice("swap", Join, SidedJoin)
 def join_before_aggregate(node: Join | SidedJoin) -> Iterator[Node]:
-    """Drop the rows that a join would drop before they are aggregated or ranked."""
+    """Drop the rows that a join would drop before they are aggregated, ranked or handed to an operator."""
     for position, child in enumerate(node.inputs):
         if child.depth and _holds_blocking(child):
             for reducer in reducers(node, position):
@@ -105,4 +117,4 @@ def join_before_aggregate(node: Join | SidedJoin) -> Iterator[Node]:
 
 
 def _holds_blocking(node: Node) -> bool:
-    return isinstance(node, Aggregate | Window) or any(_holds_blocking(c) for c in node.inputs if c.depth)
+    return isinstance(node, Aggregate | Window | Foreign) or any(_holds_blocking(c) for c in node.inputs if c.depth)

@@ -1,0 +1,111 @@
+"""What a Python annotation means in SQL."""
+
+from __future__ import annotations
+
+import datetime
+import inspect
+import re
+import types as python_types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from forerun.errors import ProjectError
+from forerun.frames import definition_of
+from forerun.plan import types
+from forerun.sql import quoting
+
+_SCALARS = {
+    bool: types.BOOLEAN,
+    int: types.BIGINT,
+    float: types.DOUBLE,
+    str: types.VARCHAR,
+    bytes: "BLOB",
+    datetime.date: types.DATE,
+    datetime.datetime: types.TIMESTAMP,
+    datetime.time: "TIME",
+}
+_ARROW = {
+    "BooleanArray": types.BOOLEAN,
+    "Int32Array": types.INTEGER,
+    "Int64Array": types.BIGINT,
+    "FloatArray": "FLOAT",
+    "DoubleArray": types.DOUBLE,
+    "StringArray": types.VARCHAR,
+    "BinaryArray": "BLOB",
+    "Date32Array": types.DATE,
+    "TimestampArray": types.TIMESTAMP,
+}
+_FRAMES = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "fr": "forerun"}
+
+
+def annotation_of(function: Callable[..., Any], name: str) -> Any:
+    """Of a parameter, or of "return". One that names what is imported only for type checkers stays text."""
+    found = inspect.get_annotations(function).get(name, inspect.Parameter.empty)
+    if found is inspect.Parameter.empty:
+        what = "its result" if name == "return" else f'the parameter "{name}"'
+        hint = "forerun reads from it what to pass and what to expect"
+        raise ProjectError(f"{function.__name__} has no annotation for {what}", definition_of(function), hint)
+    try:
+        return eval(found, inspect.unwrap(function).__globals__) if isinstance(found, str) else found
+    except NameError:
+        return found
+
+
+def frame_kind(annotation: Any) -> str | None:
+    """The library whose table it is."""
+    if isinstance(annotation, str):
+        found = re.fullmatch(r"(\w+)\.(?:DataFrame|Table)", annotation)
+        return _FRAMES.get(found[1], found[1]) if found else None
+    library = getattr(annotation, "__module__", "").partition(".")[0]
+    return (
+        library
+        if library in _FRAMES.values() and getattr(annotation, "__name__", "") in ("DataFrame", "Table")
+        else None
+    )
+
+
+def is_arrow(annotation: Any) -> bool:
+    if typing.get_origin(annotation) is typing.Annotated:
+        return is_arrow(typing.get_args(annotation)[0])
+    return str(getattr(annotation, "__module__", "")).startswith("pyarrow")
+
+
+def is_optional(annotation: Any) -> bool:
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    return (
+        is_optional(args[0])
+        if origin is typing.Annotated
+        else origin in (typing.Union, python_types.UnionType) and type(None) in args
+    )
+
+
+def sql_type(annotation: Any) -> str | None:
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return next((arg for arg in args[1:] if isinstance(arg, str)), None) or sql_type(args[0])
+    if origin in (typing.Union, python_types.UnionType):
+        found = {sql_type(arg) for arg in args if arg is not type(None)}
+        return types.DOUBLE if found == {types.DOUBLE, types.BIGINT} else found.pop() if len(found) == 1 else None
+    if origin is typing.Literal:
+        return sql_type(type(args[0]))
+    if origin is list:
+        return (item := sql_type(args[0])) and f"{item}[]"
+    if typing.is_typeddict(annotation):
+        fields = {name: sql_type(each) for name, each in typing.get_type_hints(annotation).items()}
+        return (
+            None
+            if None in fields.values()
+            else f"STRUCT({', '.join(f'{quoting.name(n)} {t}' for n, t in fields.items())})"
+        )
+    return _ARROW.get(annotation.__name__) if is_arrow(annotation) else _SCALARS.get(annotation)
+
+
+def spelled(type: Any) -> str | None:
+    """A DuckDB type as DuckDB prints it, from any spelling or from a Python type. None where there is no such type."""
+    import duckdb
+
+    try:
+        return str(duckdb.sqltype(text)) if (text := type if isinstance(type, str) else sql_type(type)) else None
+    except duckdb.Error:
+        return None

@@ -1,0 +1,228 @@
+"""`fr.Table`: a relation that is built now and computed later."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from forerun.api import conversions
+from forerun.api.results import Fetchable
+from forerun.api.session import Forms, Session, current, mistake
+from forerun.errors import did_you_mean
+from forerun.sql import quoting
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from forerun.api.matrix import Matrix
+
+T = TypeVar("T")
+Texts = str | Sequence[str]
+How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
+_JOINS = ("inner", "left", "right", "full", "semi", "anti", "cross")
+_SHOWN_ROWS = 10
+
+
+def listed(texts: Iterable[Texts]) -> list[str]:
+    """Each argument may be a text or a list of them."""
+    found = [text for each in texts for text in (each if isinstance(each, list | tuple) else [each])]
+    if wrong := [text for text in found if not isinstance(text, str)]:
+        raise mistake(f"a column or an expression is SQL text, not {wrong[0]!r}")
+    return found
+
+
+class _Sorted(NamedTuple):
+    """A sorted table as its SQL, which the next operation nests, as SQL keeps no order from one table to the next."""
+
+    sql: str
+    inputs: Mapping[str, Forms]
+
+
+class Table(Fetchable):
+    """Its methods take SQL text, and give a new table.
+
+    ```python
+    orders.filter("amount > 0").group_by("region").agg(total="sum(amount)").sort("total desc")
+    ```
+    """
+
+    def __init__(self, session: Session, forms: Forms, name: str = "", order: _Sorted | None = None) -> None:
+        self.session, self.forms, self._name, self._sorted = session, forms, name or "t", order
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.forms.query.names)
+
+    @property
+    def schema(self) -> dict[str, str]:
+        """Each column's DuckDB type."""
+        return dict(self.forms.query.schema)
+
+    def column(self, name: str) -> str:
+        """The name of a column, as the table spells it."""
+        if found := next((own for own in self.columns if own.lower() == name.lower()), None):
+            return found
+        hints = [did_you_mean(name, self.columns), f"{self._name} has: {', '.join(self.columns)}"]
+        raise mistake(f'no column named "{name}"', "\n".join(filter(None, hints)))
+
+    def _values(self, texts: Iterable[Texts], named: Mapping[str, str]) -> list[str]:
+        """A column's name needs no quotes, whatever it holds."""
+        own = {name.lower() for name in self.columns}
+        values = [
+            quoting.name(text) if text.lower() in own else f"{text}\n" for text in listed([*texts, *named.values()])
+        ]
+        labels = [""] * (len(values) - len(named)) + [f" AS {quoting.name(name)}" for name in named]
+        return [value + label for value, label in zip(values, labels, strict=True)]
+
+    def _next(self, head: str, tail: str = "", order: Literal["keep", "drop", "make"] = "keep") -> Table:
+        alias = quoting.name(self._name)
+        nested = self._sorted if order == "keep" else None
+        sql = f"SELECT {head} FROM {f'({nested.sql}) AS ' if nested else ''}{alias} {tail}\n"
+        inputs = nested.inputs if nested else {self._name: self.forms}
+        sorted_as = _Sorted(sql, inputs) if nested or order == "make" else None
+        return Table(self.session, self.session.select(sql, inputs), self._name, sorted_as)
+
+    def alias(self, name: str) -> Table:
+        """The same table under the name that expressions and join conditions call it by."""
+        return Table(self.session, self.forms, name, self._sorted)
+
+    def filter(self, *conditions: Texts) -> Table:
+        """The rows for which all the conditions hold."""
+        return self._next("*", f"WHERE {' AND '.join(f'({c})' for c in self._values(conditions, {})) or 'true'}")
+
+    def select(self, *values: Texts, **named: str) -> Table:
+        """Only these columns and expressions: `select("id", net="amount - tax")`."""
+        return self._next(", ".join(self._values(values, named)))
+
+    def with_columns(self, **named: str) -> Table:
+        """Adds columns, or replaces those of the same names."""
+        own = {name.lower() for name in self.columns}
+        changed = self._values((), {name: text for name, text in named.items() if name.lower() in own})
+        added = self._values((), {name: text for name, text in named.items() if name.lower() not in own})
+        return self._next(", ".join(["*" + f" REPLACE ({', '.join(changed)})" * bool(changed), *added]))
+
+    def drop(self, *names: Texts) -> Table:
+        gone = {self.column(name) for name in listed(names)}
+        return self.select([name for name in self.columns if name not in gone])
+
+    def rename(self, names: Mapping[str, str] | None = None, **more: str) -> Table:
+        """From old names to new ones: `rename(amount="gross")`."""
+        new = {self.column(old): name for old, name in {**(names or {}), **more}.items()}
+        return self._next(
+            ", ".join(f"{quoting.name(old)} AS {quoting.name(new.get(old, old))}" for old in self.columns)
+        )
+
+    def group_by(self, *keys: Texts, **named: str) -> Grouped:
+        return Grouped(self, self._values(keys, named))
+
+    def agg(self, *values: Texts, **named: str) -> Table:
+        """One row of aggregates."""
+        return Grouped(self, []).agg(*values, **named)
+
+    def sort(self, *keys: Texts) -> Table:
+        """`sort("total desc", "name")`. Filters, columns and limits keep the order, and an output is stored in it."""
+        return self._next("*", f"ORDER BY {', '.join(self._values(keys, {}))}", "make")
+
+    def limit(self, count: int, offset: int = 0) -> Table:
+        return self._next("*", f"LIMIT {count:d} OFFSET {offset:d}")
+
+    def distinct(self) -> Table:
+        return self._next("DISTINCT *", order="drop")
+
+    def join(self, other: Table, on: Texts = (), how: How = "inner") -> Table:
+        """`on` names columns that both have, or is a condition. In that, a table goes by its name, or by its `alias`."""
+        if how not in _JOINS or (how == "cross") == bool(on):
+            raise mistake(f"a join needs on=, and how= one of: {', '.join(_JOINS)}", "only a cross join has no on=")
+        left, right = (self._name, other._name) if self._name.lower() != other._name.lower() else ("l", "r")
+        keys, own = listed([on]), {name.lower() for name in (*self.columns, *other.columns)}
+        if all(key.lower() in own or key.isidentifier() for key in keys):
+            link = f"USING ({', '.join(quoting.name(self.column(other.column(key))) for key in keys)})" * bool(keys)
+        else:
+            link = f"ON {' AND '.join(f'({key})' for key in self._values(keys, {}))}"
+        sql = f"SELECT * FROM {quoting.name(left)} {how} JOIN {quoting.name(right)} {link}"
+        return Table(self.session, self.session.select(sql, {left: self.forms, right: other.forms}), self._name)
+
+    def union(self, *others: Table) -> Table:
+        """The rows of all, repeated ones too. Columns are matched by name."""
+        inputs = {f"t{at}": table.forms for at, table in enumerate((self, *others))}
+        sql = " UNION ALL BY NAME ".join(f"FROM {name}" for name in inputs)
+        return Table(self.session, self.session.select(sql, inputs), self._name)
+
+    def to_matrix(self, columns: Texts | None = None, *, key: str | None = None, sparse: bool = False) -> Matrix:
+        """Columns or expressions as a matrix with this table's rows; by default all but the key. NULL is NaN.
+
+        `key` labels each row in `Matrix.to_table`. With `sparse`, only the cells that are not 0 are held.
+        """
+        return conversions.matrix_of(self, None if columns is None else listed([columns]), key, sparse)
+
+    def to_sparse(self, row: str, column: str, value: str) -> Matrix:
+        """A sparse matrix from a table with a row for each cell. Repeated cells are summed; columns are sorted."""
+        return conversions.sparse_of(self, row, column, value)
+
+    def count(self) -> int:
+        """The number of rows, computed now."""
+        return int(self.agg("count(*)").to_list()[0][0])
+
+    def _fetch(self, convert: Callable[[duckdb.DuckDBPyRelation], T]) -> T:
+        return self.session.fetch(self.forms, convert)
+
+    def __repr__(self) -> str:
+        if not self.session.is_script:
+            return f"Table({', '.join(f'{name} {type}' for name, type in self.schema.items())})"
+        shown = self.limit(_SHOWN_ROWS + 1)
+        return shown._fetch(
+            lambda rows: str(rows.limit(_SHOWN_ROWS)).rstrip() + "\n(more rows)" * (len(rows) > _SHOWN_ROWS)
+        )
+
+
+class Grouped:
+    def __init__(self, table: Table, keys: Sequence[str]) -> None:
+        self._table, self._keys = table, keys
+
+    def agg(self, *values: Texts, **named: str) -> Table:
+        """The keys and these aggregates, for each group: `agg(total="sum(amount)")`."""
+        groups = ", ".join(str(at) for at, _ in enumerate(self._keys, 1)) or "()"
+        return self._table._next(
+            ", ".join([*self._keys, *self._table._values(values, named)]), f"GROUP BY {groups}", "drop"
+        )
+
+
+def read(source: Any, **options: Any) -> Table:
+    """A file, a folder or a glob as a table; or a data frame. The options are those of a source in forerun.toml.
+
+    ```python
+    orders = fr.read("orders.csv", columns={"zip": "varchar"})
+    ```
+    """
+    return source if isinstance(source, Table) else Table(session := current(), session.read(source, options))
+
+
+def sql(text: str, /, **tables: Any) -> Table:
+    """One SELECT over the `tables` given, and over the caller's variables that hold a table or a data frame.
+
+    ```python
+    fr.sql("select region, sum(amount) from orders group by all")
+    ```
+    """
+    session, frame = current(), sys._getframe(1)
+    frame = frame.f_back or frame if frame.f_globals["__name__"] == "forerun" else frame
+    variables = {name.lower(): value for name, value in (*frame.f_globals.items(), *frame.f_locals.items())}
+
+    def variable(name: str) -> Forms | None:
+        value = variables.get(name.lower())
+        return read(value).forms if isinstance(value, Table) or hasattr(type(value), "__arrow_c_stream__") else None
+
+    return Table(session, session.select(text, {name: read(table).forms for name, table in tables.items()}, variable))
+
+
+def collect(*tables: Table | Matrix) -> list[Table]:
+    """Computes the tables as one plan, so that they share their work, and gives them with their rows held.
+
+    ```python
+    totals, largest = fr.collect(orders.agg("sum(amount)"), orders.sort("amount desc").limit(3))
+    ```
+    """
+    lazy = [each if isinstance(each, Table) else each.to_table() for each in tables]
+    computed = current().compute([table.forms for table in lazy])
+    return [Table(table.session, forms, table._name) for table, forms in zip(lazy, computed, strict=True)]

@@ -1,0 +1,1 @@
+"""Linear algebra on NumPy, in blocks of rows."""

@@ -1,0 +1,1 @@
+"""Running the user's functions and operators on DuckDB's rows."""

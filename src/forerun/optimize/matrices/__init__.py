@@ -1,0 +1,1 @@
+"""Rewrites of linear algebra, and the nodes that it becomes."""

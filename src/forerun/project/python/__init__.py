@@ -1,0 +1,1 @@
+"""A project's Python code: what it defines, what that reaches, and what it is seen to read."""

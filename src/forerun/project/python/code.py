@@ -1,0 +1,130 @@
+"""A project's Python code for one command. While nothing that it depends on has changed, it is not imported."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from forerun.project.python.described import Described, Description
+from forerun.project.python.modules import Modules
+from forerun.project.python.watching import Reads, Watcher, version_of
+from forerun.store.cache import CacheFile, key_of
+from forerun.store.ledger import file_version
+
+
+class _Seen(msgspec.Struct):
+    epoch: str
+    """New when this record is, as nothing is then known of what the stored outputs have read."""
+    reads: Reads = {}
+    changes: dict[str, int] = {}
+    """How often what each function had read was found changed."""
+
+
+class Setting:
+    """Runs the project's code in this process, or once pickled, in a worker."""
+
+    def __init__(self, root: Path, files: Sequence[str]) -> None:
+        self.root, self.files = root, files
+        self.modules = Modules(root, files)
+        self.watcher = Watcher(root, self.modules.loaded)
+        self._is_open = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Setting, (self.root, self.files)
+
+    def open(self) -> None:
+        if not self._is_open:
+            self._is_open = True
+            self.modules.open()
+            self.watcher.start()
+
+    def enter(self) -> None:
+        os.chdir(self.root)
+        self.open()
+
+    def drain(self) -> Reads:
+        return self.watcher.reads
+
+    def absorb(self, drained: Reads) -> None:
+        for reader, reads in drained.items():
+            self.watcher.reads[reader] = reads | self.watcher.reads.get(reader, {})
+
+    def close(self) -> None:
+        self.watcher.stop()
+        self.modules.close()
+
+
+class Code:
+    """`operators` are those that forerun.toml names."""
+
+    def __init__(self, root: Path, state: Path, files: Sequence[str], operators: Collection[str]) -> None:
+        self.setting = Setting(root, files)
+        self._seen_file, self._nonce = CacheFile(state, "python-reads", _Seen), os.urandom(8).hex()
+        wanted, cache = sorted({name.lower() for name in operators}), CacheFile(state, "python", Description)
+        question = key_of(str(root), files, wanted)
+        known = cache.read()
+        if not (known and known.question == question and _is_current(known) and len(known.chosen) == len(wanted)):
+            from forerun.project.python.discovery import describe
+
+            self.setting.open()
+            try:
+                known = describe(self.setting.modules, self.setting.watcher, files, wanted, question)
+            except BaseException:
+                self.setting.close()
+                raise
+            cache.write(known)
+        self.found, self.chosen = known.found, known.chosen
+
+    @cached_property
+    def _seen(self) -> _Seen:
+        seen = self._seen_file.read() or _Seen(self._nonce)
+        for reader, reads in list(seen.reads.items()):
+            if any(version_of(thing) != version for thing, version in reads.items()):
+                seen.changes[reader] = seen.changes.get(reader, 0) + 1
+                del seen.reads[reader]
+        return seen
+
+    def versions(self, code: Described) -> dict[str, str]:
+        """Of all that it depends on, under the words that `status` uses."""
+        units, paths = set(code.units), {unit.partition(":")[0] for unit in code.units}
+        named = {unit for each in self.found for unit in each.units}
+        # A method, or a function that a decorator hides, goes with its file.
+        changes = [
+            c
+            for c in sorted(self._seen.changes.items())
+            if c[0] in units or (c[0] not in named and c[0].partition(":")[0] in paths)
+        ]
+        parts = {
+            f"the code of {code.name}": code.digest,
+            f"something that {code.name} reads": key_of(self._seen.epoch, changes),
+        }
+        return parts | ({"the date": date.today().isoformat()} if code.clock == "date" else {})
+
+    def version(self, code: Described) -> str:
+        """What runs every time has another one in each run."""
+        return key_of(self.versions(code), self._nonce * bool(code.volatility))
+
+    def load(self, code: Described) -> Any:
+        """The operator, or the function's signature."""
+        from forerun.project.python.discovery import definition_in, imported
+
+        self.setting.open()
+        return definition_in(getattr(imported(self.setting.modules, code.module), code.attribute))
+
+    def remember(self) -> None:
+        """Called before outputs are committed, so that none is stored without the record of what it read."""
+        for reader, reads in self.setting.watcher.reads.items():
+            self._seen.reads[reader] = reads | self._seen.reads.get(reader, {})
+        self._seen_file.write(self._seen)
+
+
+def _is_current(known: Description) -> bool:
+    return all(file_version(path) == version for path, version in known.files.items()) and all(
+        version_of(thing) == version for thing, version in known.reads.items()
+    )

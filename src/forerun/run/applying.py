@@ -1,0 +1,156 @@
+"""An operator as a node of the plan. That needs its columns: declared, remembered, or found by running it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from forerun.api.operators import Operator
+from forerun.api.session import Forms
+from forerun.engines.duckdb import scratch_table
+from forerun.errors import ProjectError, RunError, did_you_mean
+from forerun.frames import CodeFailed
+from forerun.optimize.rules.reduction import Reducer
+from forerun.plan import functions
+from forerun.plan.expressions import Literal, test
+from forerun.plan.foreign import Apply, Schema, positions
+from forerun.plan.nodes import Limit, Node, Query, filtered, projected
+from forerun.plan.traverse import stamp
+from forerun.plan.types import INTEGER
+from forerun.sql.diagnostics import Complaint
+from forerun.sql.generate import numbered, standalone
+from forerun.store.cache import key_of
+
+if TYPE_CHECKING:
+    from forerun.run.sessions import StepSession
+
+_PROBED_ROWS = 100
+
+
+def _digest(operator: Operator, arguments: Mapping[str, Any]) -> str:
+    """Of what it is given, and of what it closes over."""
+    import cloudpickle
+
+    try:
+        held = [cell.cell_contents for cell in operator.code.__closure__ or ()]
+        pickled = cloudpickle.dumps(
+            (operator.code.__module__, operator.code.__qualname__, sorted(arguments.items()), held)
+        )
+    except Exception:
+        pickled = os.urandom(8)
+    return blake2b(pickled, digest_size=12).hexdigest()
+
+
+def _check_columns(operator: Operator, node: Apply) -> None:
+    traits, names = node.traits, node.names
+    everywhere = [name for some in names for name in some]
+    for wanted, among in (
+        (traits.partition, names[0] if names else ()),
+        ((*traits.order, *(traits.reads or ())), everywhere),
+    ):
+        for name in (name for name in wanted if not positions(among, [name])):
+            hint = did_you_mean(name, among) or f"it is given: {', '.join(among)}"
+            raise ProjectError(
+                f'operator {node.name} declares the column "{name}", which its input lacks', operator.place, hint
+            )
+    types = {tuple(node.inputs[at].types[i] for i in node.keys(at)) for at in range(len(names)) if node.keys(at)}
+    if len(types) > 1:
+        message = f"operator {node.name} is partitioned by columns whose types differ between its inputs"
+        raise ProjectError(message, operator.place, " and ".join(", ".join(each) for each in sorted(types)))
+
+
+def _outputs(node: Apply, rows: Node) -> list[Query]:
+    """A partition's column that comes back unchanged is read from the node's keys, where filters can pass it."""
+    changed = {name.lower() for name in node.traits.generates or ()}
+    keys = {
+        name.lower(): rows.columns[at] for at, name in enumerate(node.traits.partition) if name.lower() not in changed
+    }
+    queries = []
+    for output, schema in enumerate(node.outputs):
+        own = [test("=", rows.columns[-1], Literal(INTEGER, str(output)))] if len(node.outputs) > 1 else []
+        values = [
+            key if (key := keys.get(name.lower())) and key.type == type else rows.columns[at]
+            for at, (name, type) in enumerate(schema, node.start(output))
+        ]
+        queries.append(
+            Query(stamp(projected(filtered(rows, own), values), node.step), tuple(name for name, _ in schema))
+        )
+    return queries
+
+
+def _discovered(session: StepSession, node: Apply, inputs: Sequence[Query]) -> tuple[Apply, Node]:
+    """Runs it on `inputs`, which are stored, and gives it with its columns, and its rows."""
+    relations, table = session.lifter.relations, scratch_table()
+    try:
+        found = relations.python.discover(node, [standalone(Query(query.rows, ())) for query in inputs], table)
+    except duckdb.Error as error:
+        raise RunError(
+            f"operator {node.name} failed: {Complaint.of(error).message}", relations.python.bodies[node.version].place
+        ) from None
+    ((rows,),) = relations.connection.execute(f"SELECT count(*) FROM {table}").fetchall()
+    return found, relations.stored(table, node.name, rows, tuple(zip(numbered(found.width), found.types, strict=True)))
+
+
+def _probed(session: StepSession, node: Apply) -> tuple[Schema, ...] | None:
+    """Its columns for one partition, or for a few rows."""
+
+    def sample(rows: Node) -> Query:
+        return session.lifter.sample_now(Query(stamp(rows, node.step), tuple(numbered(rows.width))), node.name)
+
+    if node.traits.rowwise:
+        inputs = [Limit(node.inputs[0], (), _PROBED_ROWS), *node.inputs[1:]]
+    else:
+        one = sample(Limit(projected(node.inputs[0], node.carried(0).values()), (), 1)).node
+        keys = [tuple(node.carried(at).values()) for at in range(len(node.inputs))]
+        inputs = [
+            Reducer(k, (functions.SAME,) * len(k), one).applied(n) if k else n
+            for n, k in zip(node.inputs, keys, strict=True)
+        ]
+    with suppress(CodeFailed):
+        return _discovered(session, node, [sample(rows) for rows in inputs])[0].outputs
+    return None
+
+
+def applied(
+    session: StepSession, operator: Operator, inputs: Sequence[Forms], arguments: Mapping[str, Any]
+) -> list[Forms]:
+    from forerun.engines.python.operators import Body
+
+    lifter, given = session.lifter, _digest(operator, arguments)
+    schemas, relations = [forms.query.schema for forms in inputs], lifter.relations
+    declared, is_whole = operator.declared(schemas, arguments)
+    is_fresh = session.is_script or not operator.pure
+    version = key_of(session.version, given, os.urandom(8) if is_fresh else "")
+    names = tuple(forms.query.names for forms in inputs)
+    rows = tuple(session.chosen(forms).rows for forms in inputs)
+    node = Apply(rows, operator.name, version, names, (), operator.traits, step=session.step.name)
+    _check_columns(operator, node)
+
+    def call(*frames: Any) -> Any:
+        return operator.code(**dict(zip(operator.inputs, frames, strict=True)), **arguments)
+
+    kinds: Any = tuple(operator.inputs.values())
+    relations.python.bodies[version] = Body(call, kinds, operator.outputs, operator.place, declared, is_whole)
+    key = key_of(session.step.use.code.digest if session.step.use else "", given, schemas)
+    outputs = declared if is_whole else None
+    if outputs is None and not (lifter.as_written or session.is_script):
+        is_parted = node.traits.partition or node.traits.rowwise
+        outputs = relations.columns.get(key) or (_probed(session, node) if is_parted else None)
+        lifter.has_guessed |= outputs is not None
+    if outputs is None:
+        node, stored = _discovered(session, node, [forms.query for forms in session.compute(inputs)])
+        forms = [Forms(query, query) for query in _outputs(node, stored)]
+    else:
+        node = replace(node, outputs=outputs)
+        both = [node.over([each[at].rows for each in inputs]) for at in (0, 1)]
+        forms = list(map(Forms, *(_outputs(each, each) for each in both)))
+    if not is_whole:
+        relations.columns.put(key, node.outputs)
+        relations.columns.save()
+    return forms
