@@ -13,11 +13,14 @@ WORDS = """
     I just bought the new one today and it is really quite so very still always this that my our with after before
     week month battery screen price delivery shop support colour size box friend works looks feels arrived again but
     not never Love great good happy best amazing! fine nice, bad slow broken. awful hate worst poor refund!
-""".split()
+"""
 
 
 def _tweets(rows: str) -> str:
-    words = ", ".join(f"$words[1 + (hash(i * 32 + {at}) % {len(WORDS)})::INTEGER]" for at in range(WORDS_PER_TWEET))
+    words = ", ".join(
+        f"getvariable('words')[1 + (hash(i * 32 + {at}) % {len(WORDS.split())})::INTEGER]"
+        for at in range(WORDS_PER_TWEET)
+    )
     return f"""
         SELECT
             i AS id,
@@ -43,7 +46,7 @@ def generate(folder: Path, tweets: int) -> None:
     """The same `tweets` always give the same rows, and a quarter as many sales. Nearly every text is different."""
     with duckdb.connect() as connection:
         connection.execute("SET enable_progress_bar = false")
-        connection.execute("SET VARIABLE words = ?", [WORDS])
+        connection.execute("SET VARIABLE words = ?", [WORDS.split()])
         for name, select, count in (("tweets", _tweets, tweets), ("sales", _sales, tweets // 4)):
             (folder / name).mkdir(parents=True, exist_ok=True)
             for old in (folder / name).glob("*.parquet"):
