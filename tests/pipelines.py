@@ -21,6 +21,7 @@ VALUES = {
     ],
 }
 TYPES = {"int": "INTEGER", "decimal": "DECIMAL(9,2)", "double": "DOUBLE", "text": "VARCHAR", "time": "TIMESTAMP"}
+IMPORTS = "import numpy as np, pandas as pd, polars as pl, pyarrow as pa, pyarrow.compute as pc, forerun as fr\n"
 SOURCES = {
     "facts": {"k": "int", "j": "int", "n": "int", "d": "decimal", "x": "double", "s": "text", "t": "time"},
     "more": {"k": "int", "n": "int", "d": "decimal", "t": "time"},
@@ -60,6 +61,10 @@ class Pipeline:
     workflows: dict = field(default_factory=lambda: {"main": {}})
     """Each workflow's params, as text that is both TOML and SQL."""
     ordered: set = field(default_factory=set)
+    python: str = ""
+    """The text of steps/code.py. Where it defines one of `steps`, that step's SQL only tells the oracle its meaning."""
+    macros: list = field(default_factory=list)
+    """What the Python functions mean, as written after CREATE MACRO."""
 
     def write(self, root):
         (root / "steps").mkdir(parents=True, exist_ok=True)
@@ -67,7 +72,10 @@ class Pipeline:
         for name, select in self.sources.items():
             duckdb.sql(select).write_parquet(str(root / "data" / f"{name}.parquet"))
         for name, sql in self.steps.items():
-            (root / "steps" / f"{name}.sql").write_text(sql)
+            if f"def {name}(" not in self.python:
+                (root / "steps" / f"{name}.sql").write_text(sql)
+        if self.python:
+            (root / "steps" / "code.py").write_text(IMPORTS + self.python)
         (root / "forerun.toml").write_text(
             "".join(
                 f"[workflows.{name}]\noutputs = {self.outputs}\n"
@@ -80,6 +88,7 @@ class Pipeline:
         found = {}
         for workflow, params in self.workflows.items():
             setup = [f"SET VARIABLE {name} = {value}" for name, value in params.items()]
+            setup += [f"CREATE MACRO {macro}" for macro in self.macros]
             with run_steps(self.sources, self.steps, setup) as connection:
                 found |= {(workflow, name): contents(connection, f'"{name}"') for name in self.outputs}
         return found

@@ -1,5 +1,8 @@
 """Each entry of fixtures/*.toml has `steps`, and a rule that `fires` on them or `never` does.
 
+It may have `python`, the text of a module. The SQL of a step that this defines is then its meaning for the oracle, and
+`macros` give the meaning of its functions.
+
 All run under random costs: true ones would choose nothing on so few rows, and would leave a lone step as its text.
 """
 
@@ -10,7 +13,6 @@ from pathlib import Path
 import pytest
 from pipelines import Pipeline
 
-import forerun.optimize.optimizer  # noqa: F401 - importing a rule registers it
 from forerun.optimize.rule import RULES
 
 FIXTURES = {
@@ -41,6 +43,7 @@ def fired(fixture, root, seeds):
     steps = fixture["steps"]
     read = {name for sql in steps.values() for name in re.findall(r"(?:from|join) (\w+)", sql)}
     pipeline = Pipeline({name: SOURCES[name] for name in read & SOURCES.keys()}, steps, sorted(steps.keys() - read))
+    pipeline.python, pipeline.macros = fixture.get("python", ""), fixture.get("macros", [])
     pipeline.write(root)
     expected = pipeline.expected()
     for seed in seeds:
