@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from pipelines import Pipeline
 
+import forerun.run.planning  # noqa: F401 - importing a rule registers it
 from forerun.optimize.rule import RULES
 
 FIXTURES = {
