@@ -1,12 +1,14 @@
-"""The experiments of the PAW optimizer paper's chapter 6 that need no Python operator, for both searches."""
+"""The experiments of the PAW optimizer paper's chapter 6, for both searches."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean
@@ -14,10 +16,35 @@ from statistics import mean
 from benchmarks import datasets
 from benchmarks.generated import seeds
 from benchmarks.harness import Target, print_table, verdict
+from benchmarks.pipeline import Pipeline
 from benchmarks.trials import SEARCHES, Case, Trial, attempt, grouped
 from benchmarks.workflows import SHAPES, Recipe, pair, workflow
+from examples.campaign.generate import generate as generate_tweets
+from examples.classification.prepare import prepare as prepare_posts
+from examples.profiling.generate import generate as generate_calls
+from examples.sensors.prepare import prepare as prepare_readings
 
 _MOST_EXCESS = 1.05
+_EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@dataclass(frozen=True)
+class _Example(Pipeline):
+    """A project of examples/, with its Python steps and its forerun.toml."""
+
+    name: str = ""
+
+    @staticmethod
+    def over(data: Path, name: str, size: str, make: Callable[[Path], object]) -> _Example:
+        made = datasets.made_once(data, f"{name}{size}", f"{name}.done", make)
+        return _Example({path.stem: path / "*" if path.is_dir() else path for path in made.iterdir()}, {}, name=name)
+
+    def write_project(self, folder: Path) -> Path:
+        shutil.copytree(_EXAMPLES / self.name / "steps", folder / "steps")
+        own = [path.read_text() for path in (_EXAMPLES / self.name).glob("forerun.toml")]
+        sources = [f"[sources.{name}]\npath = {json.dumps(str(path))}" for name, path in self.sources.items()]
+        (folder / "forerun.toml").write_text("\n".join([*own, *sources]), encoding="utf-8")
+        return folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[10, 20, 50, 100, 200], help="in vertices")
     parser.add_argument("--shares", type=int, nargs="+", default=[0, 25, 50, 75, 100], help="in percent")
     parser.add_argument("--calls", type=int, nargs="+", default=[10_000, 100_000, 1_000_000, 10_000_000])
+    parser.add_argument("--tweets", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="where to draw experiments 3.1 to 3.3")
     datasets.add_data_option(parser)
@@ -35,6 +63,23 @@ def _by_calls(arguments: argparse.Namespace) -> Iterator[Case]:
     for calls in arguments.calls:
         pipeline = datasets.peak_detection(arguments.data, calls)
         yield Case(datasets.count_rows(pipeline, "calls"), pipeline, paper="about 20%; 15 and 18 versions")
+
+
+def _profiling(arguments: argparse.Namespace) -> Iterator[Case]:
+    for calls in arguments.calls:
+        example = _Example.over(arguments.data, "profiling", str(calls), partial(generate_calls, calls=calls))
+        yield Case(calls, example, paper="about 30%; 4 and 4 versions")
+
+
+def _campaign(arguments: argparse.Namespace) -> Iterator[Case]:
+    for tweets in arguments.tweets:
+        example = _Example.over(arguments.data, "campaign", str(tweets), partial(generate_tweets, tweets=tweets))
+        yield Case(tweets, example, paper="more than 70%")
+
+
+def _on_real_data(arguments: argparse.Namespace) -> Iterator[Case]:
+    for name, prepare in (("classification", prepare_posts), ("sensors", prepare_readings)):
+        yield Case(name, _Example.over(arguments.data, name, "", prepare), paper="not measured")
 
 
 def _without_cost_model(arguments: argparse.Namespace) -> Iterator[Case]:
@@ -88,7 +133,9 @@ def _by_common_share(arguments: argparse.Namespace) -> Iterator[Case]:
 
 EXPERIMENTS: dict[str, tuple[str, str, Callable[[argparse.Namespace], Iterator[Case]], str]] = {
     "1.1": ("Peak detection", "calls", _by_calls, "The number of versions does not depend on the size of the data."),
+    "1.1b": ("User profiling", "calls", _profiling, ""),
     "1.2": ("Peak detection with no cost model for the region filter", "filter", _without_cost_model, ""),
+    "2.1": ("Marketing campaign", "tweets", _campaign, ""),
     "3.1": (
         "Size of the workflow",
         "vertices",
@@ -109,8 +156,12 @@ EXPERIMENTS: dict[str, tuple[str, str, Callable[[argparse.Namespace], Iterator[C
     ),
     "4.1": ("Two peak detections, against each optimized alone", "regions", _by_regions, ""),
     "pairs": ("Two generated workflows, against each optimized alone", "% common", _by_common_share, ""),
+    "examples": ("Text classification and sensor PCA, on small real data", "example", _on_real_data, ""),
 }
-"""By the paper's number: a title, what varies, the cases, and what the paper found. It has no "pairs"."""
+"""By the paper's number: a title, what varies, the cases, and what the paper found.
+
+"1.1b" is the second workflow of its 1.1. It has no "pairs" or "examples".
+"""
 
 
 def _row(label: object, trials: list[Trial]) -> list[str]:

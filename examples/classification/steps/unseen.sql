@@ -1,0 +1,2 @@
+from documents
+where id % 2 = 1

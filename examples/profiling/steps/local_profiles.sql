@@ -1,0 +1,2 @@
+from profiles
+where rid in $regions

@@ -1,0 +1,3 @@
+select user_id, ts, rid
+from calls
+left join voronoi using (aid)

@@ -1,0 +1,3 @@
+select user_id, rid, coalesce(stereotype, 'uncategorized') as category
+from clusters
+join labelled_centres using (cluster)
