@@ -1,23 +1,33 @@
-"""A table as a matrix."""
+"""A table as a matrix, and a matrix as a table or an array."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from forerun.api.session import mistake
+from forerun.api.session import current, mistake
 from forerun.plan import algebra, types
 from forerun.plan.expressions import Expr, cast, substitute
 from forerun.plan.nodes import Project, Query, Scan
 from forerun.plan.terms import Axis, Origin, Term
 from forerun.plan.traverse import walk
-from forerun.sql import quoting
 
 if TYPE_CHECKING:
     from forerun.api.matrix import Matrix
     from forerun.api.table import Table
 
+_MOST_COLUMNS = 20_000
 _MOST_SPARSE_COLUMNS = 10_000_000
+_SPARSE_ROWS = """
+SELECT "row", list(number ORDER BY number), list(total ORDER BY number)
+FROM (
+    SELECT "row", number, CASE WHEN count(value) = count(*) THEN sum(value::DOUBLE) END AS total
+    FROM cells
+    JOIN (SELECT place, row_number() OVER (ORDER BY place) - 1 AS number FROM places) USING (place)
+    GROUP BY 1, 2
+)
+GROUP BY 1"""
 
 
 def _expression(table: Table, text: str) -> tuple[str, Expr]:
@@ -55,9 +65,8 @@ def matrix_of(table: Table, columns: Sequence[str] | None, key: str | None, spar
     from forerun.api.matrix import Matrix
 
     label, labels = _expression(table, key) if key else ("", None)
-    found = [
-        _expression(table, text) for text in ([n for n in table.columns if n != label] if columns is None else columns)
-    ]
+    texts = [name for name in table.columns if name != label] if columns is None else columns
+    found = [_expression(table, text) for text in texts]
     if not found:
         raise mistake("a matrix needs at least one column")
     term = algebra.cells(_origin(table), [_number(*each) for each in found], tuple(name for name, _ in found), labels)
@@ -70,21 +79,64 @@ def sparse_of(table: Table, row: str, column: str, value: str) -> Matrix:
 
     cells = table.select(row=row, place=column, value=value)
     _number(value, cells.forms.query.node.columns[2])
-    (known,) = table.session.compute([cells.filter("place IS NOT NULL").select("place").distinct().sort("place").forms])
-    names = tuple(
-        name for (name,) in table.session.fetch(known, lambda rows: rows.project("place::VARCHAR").fetchall())
-    )
+    places = cells.filter("place IS NOT NULL").select("place").distinct()
+    names = tuple(name for (name,) in sql("SELECT place::VARCHAR FROM t ORDER BY t.place", t=places).to_list())
     if not 0 < len(names) <= _MOST_SPARSE_COLUMNS:
-        raise mistake(
-            f'"{column}" has {len(names):,} values; a sparse matrix has 1 to {_MOST_SPARSE_COLUMNS:,} columns'
-        )
-    places = "SELECT place, row_number() OVER (ORDER BY place) - 1 AS at FROM (SELECT DISTINCT place FROM cells)"
-    total = "CASE WHEN count(value) = count(*) THEN sum(value::DOUBLE) END"
-    summed = f"SELECT {quoting.name('row')}, p.at, {total} AS value FROM cells JOIN ({places}) AS p USING (place) GROUP BY 1, 2"
-    rows = sql(
-        f'SELECT "row", list(s.at ORDER BY s.at), list(value ORDER BY s.at) FROM ({summed}) AS s GROUP BY 1',
-        cells=cells,
-    )
+        limit = f"a sparse matrix has 1 to {_MOST_SPARSE_COLUMNS:,} columns"
+        raise mistake(f'"{column}" has {len(names):,} values; {limit}')
+    rows = sql(_SPARSE_ROWS, cells=cells, places=places)
     key, *lists = rows.forms.query.node.columns[:3]
     along = algebra.cells(_origin(rows), (), key=key).shape[0]
     return Matrix(Term("sparse", (), (_origin(rows), tuple(lists), len(names)), (along, Axis(len(names), names))))
+
+
+def _with_known_width(term: Term) -> Term:
+    if term.depths:
+        hint = "within fr.iterate, a matrix has no value yet: use np.where for a choice, and until= to stop"
+        raise mistake("this needs the value of a loop's variable", hint)
+    if (width := term.width) is None:
+        width = int(array_of(algebra.length(term, 1)).item())
+    if width > _MOST_COLUMNS:
+        message = f"a table can have {_MOST_COLUMNS:,} columns, and this matrix has {width:,}"
+        raise mistake(message, "transpose it, or choose some columns")
+    return replace(term, shape=(term.shape[0], term.shape[1]._replace(size=width)))
+
+
+def _can_name(names: Sequence[str], term: Term) -> bool:
+    return len(names) == term.width == len({name.lower() for name in names} - {"row"})
+
+
+def _lowered(term: Term, names: Sequence[str] | None = None) -> Table:
+    from forerun.api.table import Table
+
+    names = names or [f"c{at}" for at in range(term.width or 0)]
+    return Table(session := current(), session.lower(term, ("row", *names)))
+
+
+def table_of(matrix: Matrix, names: Sequence[str] | None) -> Table:
+    term = _with_known_width(matrix.as_column)
+    if not term.width:
+        raise mistake("a matrix with no columns cannot be a table")
+    if names is not None and not _can_name(names, term):
+        raise mistake(f'a matrix of {term.width} columns needs as many different names, and none can be "row"')
+    own = (term.shape[1].names or ()) if matrix.ndim == 2 else ("value",)
+    return _lowered(term, names or (own if _can_name(own, term) else None))
+
+
+def array_of(term: Term) -> Any:
+    """Computed now, with two axes."""
+    import numpy as np
+
+    if term.operation == "constant" and isinstance(values := term.options[0].values, np.ndarray):
+        return values.copy()
+    if term.width == 0:
+        return np.empty((int(array_of(algebra.length(term, 0)).item()), 0))
+    height, width = (axis.size for axis in term.shape)
+    if height is not None and (width is None or height < width):
+        return array_of(algebra.transposed(term)).T
+    term = _with_known_width(term)
+    if not term.width:
+        return array_of(term)
+    numbered = Term("same", (term,), (), (term.shape[0]._replace(names=None, key=None), term.shape[1]))
+    _, *columns = _lowered(numbered)._fetch(lambda rows: list(rows.order("#1").fetchnumpy().values()))
+    return np.column_stack(columns)

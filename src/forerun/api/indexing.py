@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from forerun.api.matrix import Matrix, fitting, matrix
 from forerun.api.session import mistake
+from forerun.errors import did_you_mean
 from forerun.frames import caller
 from forerun.plan import algebra
-from forerun.plan.terms import ONE, Axis, Term
+from forerun.plan.terms import ONE, Axis, Term, shown
 
 
 def _sliced(term: Term, of: slice, axis: int) -> Term:
     ends = tuple(None if end is None else int(end) for end in (of.start, of.stop, of.step))
     along = term.shape[axis]
+    if ends[2] == 0:
+        raise mistake("the step of a slice cannot be 0")
     if ends[:2] == (None, None) and ends[2] in (None, 1):
         return term
     if along.size is not None:
@@ -36,49 +41,68 @@ def _masked(term: Term, mask: Term, axis: int) -> Term:
     return algebra.masked(term, mask, caller())
 
 
-def _listed(term: Term, index: Any, axis: int) -> Matrix:
-    """The places that a number, a name or a list of those means."""
-    along = term.shape[axis]
-    if isinstance(index, str) or (isinstance(index, list) and any(isinstance(item, str) for item in index)):
-        names = [name.lower() for name in along.names or ()]
-        for name in (name for name in ([index] if isinstance(index, str) else index) if str(name).lower() not in names):
-            raise mistake(f'the matrix has no {"column" if axis else "row"} named "{name}"')
-        index = names.index(index.lower()) if isinstance(index, str) else [names.index(name.lower()) for name in index]
+def _place_of(name: object, along: Axis, kind: str) -> int:
+    """A name that is spelled the same comes before one in another letter case."""
+    names = along.names or ()
+    if name in names:
+        return names.index(name)
+    for at, own in enumerate(names):
+        if own.lower() == str(name).lower():
+            return at
+    raise mistake(f'the matrix has no {kind} named "{name}"', did_you_mean(str(name), names))
+
+
+def _listed(along: Axis, index: Any, kind: str) -> Matrix:
+    """The places that a number, a name or a list of those means, or the tests that choose them."""
+    if isinstance(index, str):
+        index = _place_of(index, along, kind)
+    elif isinstance(index, list) and any(isinstance(item, str) for item in index):
+        index = [_place_of(name, along, kind) for name in index]
     chosen = matrix(index)
-    if chosen.ndim == 2:
-        raise mistake("an index has one axis at most", "for a condition on rows, test one column: x[x[:, 0] > 0]")
-    for at in algebra.indexes_of(chosen.term) or () if not chosen.is_test and along.size is not None else ():
-        if not -(along.size or 0) <= at < (along.size or 0):
-            raise mistake(f"there is no index {at} along an axis of {along.size}")
+    if chosen.ndim == 2 or (chosen.is_test and not chosen.ndim):
+        hint = "for a condition on rows, test one column: x[x[:, 0] > 0]"
+        raise mistake("an index is a number, a slice, or a vector of numbers or of tests", hint)
+    if chosen.term.operation == "constant" and not chosen.is_test:
+        for at in chosen.term.options[0].values.ravel():
+            if at != np.trunc(at) or (along.size is not None and not -along.size <= at < along.size):
+                raise mistake(f"there is no index {at:g} along an axis of {shown(along)[1:-2]}")
     return chosen
 
 
-def indexed(source: Matrix, index: Any) -> Matrix:
+def _chosen(source: Matrix, term: Term, chosen: Matrix, axis: int) -> Term:
+    with fitting("match", source, chosen):
+        if chosen.is_test:
+            return _masked(term, chosen.as_column, axis)
+        return algebra.taken(term, chosen.term, axis, caller())
+
+
+def _spelled_out(source: Matrix, index: Any) -> list[Any]:
+    """With an item for each axis, and none for `...`."""
     items = list(index) if isinstance(index, tuple) else [index]
     given = [item for item in items if item is not None and item is not Ellipsis]
     if len(given) > source.ndim:
         raise mistake(f"{len(given)} indexes are too many for {source!r}")
     at = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
     items[at : at + 1] = [slice(None)] * (source.ndim - len(given))
+    return items
+
+
+def indexed(source: Matrix, index: Any) -> Matrix:
     term, axes, lists = source.term, iter(range(2 - source.ndim, 2)), 0
     kept: list[int | None] = []
-    for item in items:
+    for item in _spelled_out(source, index):
         if item is None:
             kept.append(None)
         elif isinstance(item, slice):
             kept.append(axis := next(axes))
             term = _sliced(term, item, axis)
         else:
-            chosen = _listed(term, item, axis := next(axes))
+            axis = next(axes)
+            chosen = _listed(term.shape[axis], item, "column" if axis else "row")
             kept += [axis] * chosen.ndim
             if (lists := lists + chosen.ndim) > 1:
                 raise mistake("only one index can be a list", "choose rows and columns in turn: x[rows][:, columns]")
-            with fitting("match", source, chosen):
-                term = (
-                    _masked(term, chosen.as_column, axis)
-                    if chosen.is_test
-                    else algebra.taken(term, chosen.term, axis, caller())
-                )
+            term = _chosen(source, term, chosen, axis)
     if len(kept) > 2:
         raise mistake("a matrix has two axes at most")
     is_turned = kept in ([0], [1, None], [None, 0])

@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 
 from forerun.api.matrix import Matrix, fitting, matrix
-from forerun.api.numpy_functions import implements, shorter, whole
+from forerun.api.reshaping import implements, shorter, whole
 from forerun.api.session import mistake
 from forerun.frames import caller
 from forerun.plan import algebra
 from forerun.plan.terms import ONE, Axis
+
+
+def _two_axes(name: str, a: Any) -> Matrix:
+    if (x := matrix(a)).ndim != 2:
+        raise mistake(f"{name} needs a matrix with two axes, not {x!r}")
+    return x
 
 
 def _square(name: str, a: Any) -> tuple[Matrix, Axis]:
@@ -48,13 +54,12 @@ def solve(a: Any, b: Any) -> Matrix:
 
 @implements(np.linalg.lstsq)
 def least_squares(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, ...]:
-    x, y = matrix(a), matrix(b)
+    x, y = _two_axes("lstsq", a), matrix(b)
     with fitting("fit", x, y):
         algebra.same(x.axes[0], y.as_column.shape[0])
     shapes = [(x.axes[1], y.as_column.shape[1]), (ONE, Axis()), (ONE, ONE), (ONE, shorter(x))]
-    solution, *others = map(
-        Matrix, algebra.called("lstsq", [x.term, y.as_column], shapes, caller(), rcond=rcond), (2, 1, 0, 1)
-    )
+    terms = algebra.called("lstsq", [x.term, y.as_column], shapes, caller(), rcond=rcond)
+    solution, *others = map(Matrix, terms, (2, 1, 0, 1))
     return solution if y.ndim == 2 else solution[:, 0], *others
 
 
@@ -66,7 +71,7 @@ def inverse(a: Any) -> Matrix:
 
 @implements(np.linalg.pinv)
 def pseudo_inverse(a: Matrix) -> Matrix:
-    return whole("pinv", [a], a.axes[::-1])
+    return whole("pinv", [_two_axes("pinv", a)], a.axes[::-1])
 
 
 @implements(np.linalg.cholesky)
@@ -93,13 +98,14 @@ def eigen(a: Matrix) -> Several:
 
 implements(np.linalg.eigvalsh)(lambda a: symmetric_eigen(a)[0])
 implements(np.linalg.eigvals)(lambda a: eigen(a)[0])
-implements(np.linalg.svdvals)(lambda a: singular_values(a, compute_uv=False))
+implements(np.linalg.svdvals)(lambda a: np.linalg.svd(a, compute_uv=False))
+implements(np.linalg.matrix_rank)(lambda a: whole("matrix_rank", [a], []))
 
 
 @implements(np.linalg.svd)
 def singular_values(a: Matrix, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     """Of a table's matrix, `U` is always the thin one: the full one would have a column for each row."""
-    rows, columns = a.axes
+    rows, columns = _two_axes("svd", a).axes
     is_full = full_matrices and compute_uv and None not in (rows.size, columns.size)
     inner = (Axis(rows.size), Axis(columns.size)) if is_full else (shorter(a), shorter(a))
     found = _several("svd", a, (rows, inner[0]), (shorter(a),), (inner[1], columns), full_matrices=is_full)
@@ -108,7 +114,8 @@ def singular_values(a: Matrix, full_matrices: bool = True, compute_uv: bool = Tr
 
 @implements(np.linalg.qr)
 def qr(a: Matrix) -> Several:
-    return _several("qr", a, (a.axes[0], shorter(a)), (shorter(a), a.axes[1]))
+    rows, columns = _two_axes("qr", a).axes
+    return _several("qr", a, (rows, shorter(a)), (shorter(a), columns))
 
 
 @implements(np.linalg.norm)

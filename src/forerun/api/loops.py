@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from inspect import signature
+from numbers import Integral
 from typing import Any
 
 from forerun.api.matrix import Matrix, fitting, matrix
@@ -11,7 +13,7 @@ from forerun.api.session import mistake
 from forerun.api.table import Table, collect
 from forerun.frames import caller
 from forerun.plan import algebra
-from forerun.plan.terms import ONE, Term
+from forerun.plan.terms import ONE, Axis, Term
 
 MOST_ROUNDS = 10_000
 _DEPTH = ContextVar("depth", default=0)
@@ -28,42 +30,55 @@ def iterate(
     fr.iterate(lambda w: (w + 2 / w) / 2, 1.0, until=lambda old, new: abs(new - old) < 1e-12)
     ```
     """
-    if (times is None and until is None) or (times is not None and times < 0):
+    if times is None and until is None:
         raise mistake("fr.iterate needs times=, until=, or both")
+    if times is not None and not (isinstance(times, Integral) and times >= 0):
+        raise mistake(f"times= is a whole number from 0 up, not {times!r}")
     if isinstance(start, Table):
         return _over_tables(step, start, times, until)
-    is_several = isinstance(start, tuple)
-    starts, depth = [matrix(each) for each in (start if is_several else [start])], _DEPTH.get()
-    olds = [Matrix(Term("variable", (), (depth, at), each.term.shape), each.ndim) for at, each in enumerate(starts)]
+    if not isinstance(start, tuple):
+        test = until and (lambda olds, news: until(*olds, *news))
+        return _loop(lambda olds: [step(*olds)], [start], times, test)[0]
+    takes_tuple = len(start) > 1 and _takes_one(step)
+    return _loop(step if takes_tuple else lambda olds: step(*olds), start, times, until)
+
+
+def _takes_one(function: Callable[..., Any]) -> bool:
+    required = [each for each in signature(function).parameters.values() if each.default is each.empty]
+    return len(required) == 1 and required[0].kind != required[0].VAR_POSITIONAL
+
+
+def _shape_between(old: Matrix, new: Matrix) -> tuple[Axis, Axis]:
+    with fitting("iterate between", old, new):
+        if old.ndim != new.ndim:
+            raise algebra.Mismatch
+        rows, columns = map(algebra.same, new.term.shape, old.term.shape)
+    return rows, columns
+
+
+def _loop(
+    step: Callable[..., Any], start: Sequence[Any], times: int | None, until: Callable[..., Any] | None
+) -> tuple[Matrix, ...]:
+    """`step` and `until` work on tuples."""
+    starts, depth = [matrix(each) for each in start], _DEPTH.get()
+    olds = tuple(Matrix(algebra.variable(depth, at, m.term), m.ndim, m.is_test) for at, m in enumerate(starts))
     token = _DEPTH.set(depth + 1)
     try:
-        result = step(*olds) if _takes(step) == len(olds) else step(tuple(olds))
-        news = [matrix(each) for each in (result if is_several else [result])]
+        result = step(olds)
+        news = tuple(map(matrix, result if isinstance(result, tuple | list) else [result]))
         if len(news) != len(olds):
-            raise mistake(f"the step of fr.iterate gives {len(news)} matrices for {len(olds)}")
-        tests = [matrix(until(*((tuple(olds), tuple(news)) if is_several else (olds[0], news[0]))))] if until else []
+            raise mistake(f"fr.iterate starts with {len(olds)} matrices, and its step gives {len(news)}")
+        tests = [matrix(until(olds, news))] if until else []
     finally:
         _DEPTH.reset(token)
     if any(axis.size != 1 for test in tests for axis in test.axes):
         raise mistake(f"until= must give one truth value, not {tests[0]!r}", "end it in .all() or .max() < …")
-    shapes = []
-    for old, new in zip(olds, news, strict=True):
-        with fitting("iterate between", old, new):
-            if old.ndim != new.ndim:
-                raise algebra.Mismatch
-            shapes.append(
-                (algebra.same(new.term.shape[0], old.term.shape[0]), algebra.same(new.term.shape[1], old.term.shape[1]))
-            )
+    if any(old.is_test and not new.is_test for old, new in zip(olds, news, strict=True)):
+        raise mistake("fr.iterate starts with truth values, and its step gives numbers", "start with .astype(float)")
     options = (depth, len(starts), MOST_ROUNDS if times is None else int(times), times is None)
     loop = Term("iterate", tuple(each.term for each in (*starts, *news, *tests)), options, (ONE, ONE), caller())
-    results = [Matrix(term, new.ndim, new.is_test) for term, new in zip(algebra.parts(loop, shapes), news, strict=True)]
-    return tuple(results) if is_several else results[0]
-
-
-def _takes(function: Callable[..., Any]) -> int:
-    import inspect
-
-    return sum(each.default is each.empty for each in inspect.signature(function).parameters.values())
+    terms = algebra.parts(loop, list(map(_shape_between, olds, news)))
+    return tuple(Matrix(term, new.ndim, new.is_test and times != 0) for term, new in zip(terms, news, strict=True))
 
 
 def _over_tables(step: Callable[..., Any], table: Table, times: int | None, until: Callable[..., Any] | None) -> Table:

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from forerun.api.session import current, mistake
+from forerun.api.session import mistake
 from forerun.frames import caller
 from forerun.plan import algebra
-from forerun.plan.terms import ONE, Axis, Term, shown
+from forerun.plan.terms import Axis, Term, shown
 
 if TYPE_CHECKING:
     from forerun.api.table import Table
 
-_MOST_COLUMNS = 20_000
-_ON_TESTS = {"add": "logical_or", "multiply": "logical_and"}
+_ON_TESTS = {
+    **dict.fromkeys(["add", "maximum", "fmax"], "logical_or"),
+    **dict.fromkeys(["multiply", "minimum", "fmin"], "logical_and"),
+}
 _LOGICAL = {
     "bitwise_and": "logical_and",
     "bitwise_or": "logical_or",
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
+_HINT = "to_numpy() computes the matrix and gives an array that NumPy can work on"
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """What stands for each of NumPy's functions."""
 
@@ -69,15 +73,36 @@ def _product(left: Matrix, right: Matrix) -> Matrix:
         if not (left.ndim and right.ndim):
             raise algebra.Mismatch
         term = algebra.product(left.term, right.as_column, caller())
-    return Matrix(term if right.ndim == 2 else algebra.transposed(term), left.ndim + right.ndim - 2)
+    result = Matrix(term if right.ndim == 2 else algebra.transposed(term), left.ndim + right.ndim - 2)
+    return matrix(result != 0) if left.is_test and right.is_test else result
 
 
-def _as_numpy(function: Callable[..., Any]) -> Callable[..., Matrix]:
-    def method(self: Matrix, *args: Any, **options: Any) -> Matrix:
-        return matrix(function(self, *args, **options))
+def _ufunc(ufunc: np.ufunc, operands: Sequence[Matrix]) -> Matrix:
+    name, are_tests = ufunc.__name__, all(each.is_test for each in operands)
+    if name == "matmul":
+        return _product(*operands)
+    if name in _LOGICAL and not are_tests:
+        raise mistake("&, |, ^ and ~ work on the results of comparisons", "put each comparison in parentheses")
+    if name == "power" and not operands[1].ndim and operands[1].term == algebra.constant(2):
+        return cell_by_cell("square", operands[0])
+    name = _LOGICAL.get(name) or (are_tests and _ON_TESTS.get(name)) or name
+    if not hasattr(np, name) and getattr(sys.modules.get("scipy.special"), name, None) is not ufunc:
+        raise mistake(f"a Matrix does not work with {name}", _HINT)
+    is_test = hasattr(np, name) and f"{'d' * len(operands)}->?" in getattr(np, name).types
+    return cell_by_cell(name, *operands, is_test=is_test)
 
-    method.__doc__ = f"As `numpy.{function.__name__}`."
-    return method
+
+def _as_numpy(*names: str) -> Iterator[Callable[..., Matrix]]:
+    """Methods that call NumPy's functions of these names."""
+
+    def method_for(name: str) -> Callable[..., Matrix]:
+        def method(self: Matrix, *args: Any, **options: Any) -> Matrix:
+            return matrix(getattr(np, name)(self, *args, **options))
+
+        method.__doc__ = f"As `numpy.{name}`."
+        return method
+
+    return map(method_for, names)
 
 
 class Matrix(NDArrayOperatorsMixin):
@@ -108,10 +133,12 @@ class Matrix(NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[Any, ...]:
         """A length that only the data can tell is itself lazy: it works in arithmetic, and `int()` computes it."""
-        axes = enumerate(self.term.shape)
-        return tuple(Matrix(algebra.length(self.term, at), 0) if a.size is None else a.size for at, a in axes)[
-            2 - self.ndim :
-        ]
+        sizes = {at: self.term.shape[at].size for at in range(2 - self.ndim, 2)}
+        return tuple(Matrix(algebra.length(self.term, at), 0) if size is None else size for at, size in sizes.items())
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(bool if self.is_test else float)
 
     @property
     def size(self) -> Any:
@@ -128,26 +155,17 @@ class Matrix(NDArrayOperatorsMixin):
             del options["out"]  # `x += 1` gives a new matrix
         if method != "__call__" or options or ufunc.nout > 1 or (ufunc.signature and name != "matmul"):
             raise mistake(f"a Matrix does not work with {name}{f'.{method}' * (method != '__call__')} called this way")
-        operands = [matrix(each) for each in inputs]
-        if name == "matmul":
-            return _product(*operands)
-        are_tests = all(each.is_test for each in operands)
-        if name in _LOGICAL and not are_tests:
-            raise mistake("&, |, ^ and ~ work on the results of comparisons", "put each comparison in parentheses")
-        if name == "power" and operands[1].term == algebra.constant(2):
-            name, operands = "square", operands[:1]
-        name = _LOGICAL.get(name) or (are_tests and _ON_TESTS.get(name)) or name
-        if not hasattr(np, name) and not type(ufunc).__module__.startswith("numpy"):
-            raise mistake(f"a Matrix does not work with {name}")
-        is_test = hasattr(np, name) and f"{'d' * len(operands)}->?" in getattr(np, name).types
-        return cell_by_cell(name, *operands, is_test=is_test)
+        return _ufunc(ufunc, [matrix(each) for each in inputs])
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
-        import forerun.api.linear_algebra  # noqa: F401
+        from forerun.api import linear_algebra, numpy_functions  # noqa: F401 - they fill FUNCTIONS
 
         if function not in FUNCTIONS:
-            hint = "to_numpy() computes the matrix and gives an array that NumPy can work on"
-            raise mistake(f"a Matrix does not work with numpy's {function.__name__}", hint)
+            raise mistake(f"a Matrix does not work with numpy's {function.__name__}", _HINT)
+        try:
+            signature(FUNCTIONS[function]).bind(*args, **options)
+        except TypeError as error:
+            raise mistake(f"a Matrix does not work with {function.__name__} called this way: {error}", _HINT) from None
         return FUNCTIONS[function](*args, **options)
 
     def __getitem__(self, index: Any) -> Matrix:
@@ -156,9 +174,7 @@ class Matrix(NDArrayOperatorsMixin):
         return indexed(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        raise mistake(
-            "a Matrix cannot be changed in place", "use np.where(condition, value, x), or x.fill_missing(value)"
-        )
+        raise mistake("a Matrix cannot be changed in place", "use np.where(condition, value, x), or x.fill_missing()")
 
     def __iter__(self) -> Iterator[Matrix]:
         return (self[at] for at in range(len(self)))
@@ -168,12 +184,13 @@ class Matrix(NDArrayOperatorsMixin):
             raise TypeError("a single number has no length")
         return int(self.shape[0])
 
-    sum, mean, var, std, prod = map(_as_numpy, (np.sum, np.mean, np.var, np.std, np.prod))
-    min, max, argmin, argmax, any, all = map(_as_numpy, (np.min, np.max, np.argmin, np.argmax, np.any, np.all))
-    clip, round, dot, cumsum, argsort = map(_as_numpy, (np.clip, np.round, np.dot, np.cumsum, np.argsort))
-    ravel, flatten, squeeze, transpose, diagonal = map(
-        _as_numpy, (np.ravel, np.ravel, np.squeeze, np.transpose, np.diagonal)
-    )
+    sum, mean, var, std, prod, cumsum = _as_numpy("sum", "mean", "var", "std", "prod", "cumsum")
+    min, max, argmin, argmax, any, all = _as_numpy("min", "max", "argmin", "argmax", "any", "all")
+    clip, round, __round__, dot, argsort, copy = _as_numpy("clip", "round", "round", "dot", "argsort", "copy")
+    ravel, flatten, squeeze, diagonal = _as_numpy("ravel", "ravel", "squeeze", "diagonal")
+
+    def transpose(self, *axes: Any) -> Matrix:
+        return matrix(np.transpose(self, np.ravel(axes).tolist() or None))
 
     def reshape(self, *shape: Any) -> Matrix:
         """Between a vector, a row and a column."""
@@ -181,60 +198,30 @@ class Matrix(NDArrayOperatorsMixin):
 
     def astype(self, kind: Any) -> Matrix:
         """Cells stay doubles: `int` cuts them to whole numbers, and `bool` tests them."""
-        name = np.dtype(kind).kind
-        return (
-            matrix(self != 0)
-            if name == "b"
-            else cell_by_cell("trunc", self)
-            if name in "iu"
-            else Matrix(self.term, self.ndim)
-        )
+        if np.dtype(kind).kind == "b":
+            return matrix(self != 0)
+        return cell_by_cell("trunc", self) if np.dtype(kind).kind in "iu" else Matrix(self.term, self.ndim)
 
     def fill_missing(self, value: Any = 0.0) -> Matrix:
         """With `value` for each NaN: a number, a matrix that broadcasts, or "mean" for the mean of its column."""
-        return cell_by_cell(
-            "fill", self, np.nanmean(self, axis=0) if isinstance(value, str) and value == "mean" else value
-        )
-
-    def _settled(self, term: Term) -> Term:
-        """With a known number of columns."""
-        if term.depths:
-            hint = "within fr.iterate, a matrix has no value yet: use np.where for a choice, and until= to stop"
-            raise mistake("this needs the value of a loop's variable", hint)
-        if term.width is None:
-            width = int(Matrix(algebra.length(term, 1), 0))
-            term = replace(term, shape=(term.shape[0], term.shape[1]._replace(size=width)))
-        if (term.width or 0) > _MOST_COLUMNS:
-            message = f"a table can have {_MOST_COLUMNS:,} columns, and this matrix has {term.width:,}"
-            raise mistake(message, "transpose it, or choose some columns")
-        return term
+        if isinstance(value, str) and value != "mean":
+            raise mistake(f'fill_missing takes a number, a matrix or "mean", not "{value}"')
+        return cell_by_cell("fill", self, np.nanmean(self, axis=0) if isinstance(value, str) else value)
 
     def to_table(self, names: Sequence[str] | None = None) -> Table:
         """A column `row`, then a DOUBLE column for each of the matrix's. A vector gives one column, `value`."""
-        from forerun.api.table import Table
+        from forerun.api.conversions import table_of
 
-        term, session = self._settled(self.as_column), current()
-        own = term.shape[1].names if self.ndim == 2 else ("value",)
-        given = (names,) if isinstance(names, str) else names
-        for candidate in filter(None, (given, own, [f"c{at}" for at in range(term.width or 0)])):
-            if len(candidate) == term.width == len({"row", *(name.lower() for name in candidate)}) - 1:
-                return Table(session, session.lower(term, ("row", *candidate)))
-            if candidate is given:
-                raise mistake(f'a matrix of {term.width} columns needs as many different names, and none can be "row"')
-        raise mistake("a matrix with no columns cannot be a table")
+        return table_of(self, [names] if isinstance(names, str) else names)
 
     def to_numpy(self) -> Any:
         """The matrix, computed now."""
-        if self.term.operation == "constant" and isinstance(values := self.term.options[0].values, np.ndarray):
-            array = values.copy()
-        else:
-            is_wide = self.term.width is None or self.term.width > _MOST_COLUMNS or self.ndim == 1
-            term = self._settled(algebra.transposed(self.term) if is_wide else self.term)
-            plain = Term("same", (term,), (), (term.shape[0]._replace(names=None, key=None), term.shape[1]))
-            found = Matrix(plain).to_table()._fetch(lambda rows: list(rows.order("#1").fetchnumpy().values()))
-            array = np.array(found[1:]) if is_wide else np.column_stack(found[1:])
-        array = array.astype(bool) if self.is_test else array
-        return array if self.ndim == 2 else array[0] if self.ndim else array[0, 0]
+        from forerun.api.conversions import array_of
+
+        return array_of(self.term).astype(self.dtype, copy=False)[(0,) * (2 - self.ndim)]
+
+    def tolist(self) -> Any:
+        return self.to_numpy().tolist()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.asarray(self.to_numpy(), dtype)
@@ -249,12 +236,15 @@ class Matrix(NDArrayOperatorsMixin):
         return int(self.item())
 
     def __index__(self) -> int:
-        if self.term.shape != (ONE, ONE) and self.ndim:
+        if self.ndim:
             raise TypeError("only a single number can be an index")
         return int(self.item())
 
     def __bool__(self) -> bool:
         return bool(self.to_numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         names = self.axes[-1].names if self.axes else None

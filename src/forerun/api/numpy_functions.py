@@ -1,83 +1,131 @@
-"""NumPy's functions on a `Matrix`, each in terms of a few operations."""
+"""NumPy's functions that compute on a `Matrix`, each in terms of a few operations."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from forerun.api.matrix import FUNCTIONS, Matrix, cell_by_cell, fitting, matrix
+from forerun.api.matrix import Matrix, cell_by_cell, matrix
+from forerun.api.reshaping import hstack, implements, ravel, term_axis, whole
 from forerun.api.session import mistake
 from forerun.frames import caller
 from forerun.plan import algebra
-from forerun.plan.terms import ONE, Axis
 
-F = TypeVar("F", bound=Callable[..., Any])
-Along = int | None
-
-
-def implements(*functions: Callable[..., Any]) -> Callable[[F], F]:
-    def register(own: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(functions, own))
-        return own
-
-    return register
+Along = int | tuple[int, ...] | None
+_IN_STAGES = ("sum", "prod", "min", "max", "nanmin", "nanmax", "any", "all")
+"""Over all the cells, these are the same of each column, then of those results."""
+_AT_ONCE = ("argmin", "argmax", "median", "nanmedian")
 
 
-def _axis(x: Matrix, axis: int) -> int:
-    """The axis of the term."""
-    if not -x.ndim <= axis < x.ndim:
-        raise mistake(f"{x!r} has no axis {axis}")
-    return axis % x.ndim + 2 - x.ndim
+def _one_axis(x: Matrix, axis: Along) -> int | None:
+    """None for all of them."""
+    if not isinstance(axis, tuple):
+        return axis
+    if not axis or len({term_axis(x, each) for each in axis}) < len(axis):
+        raise mistake(f"{x!r} cannot be reduced along the axes {axis}")
+    return axis[0] if len(axis) == 1 else None
 
 
-def _reduced(name: str, x: Matrix, axis: Along = None, *, keepdims: bool = False, dtype: Any = None) -> Matrix:
-    is_test, term = name in ("any", "all"), x.term
-    if axis is None and name in ("argmin", "argmax", "median", "nanmedian") and x.ndim == 2:
-        return Matrix(_reduced(name, ravel(x)).term, 2 * keepdims)
-    if axis is None:
-        for each in [1] if x.ndim < 2 else (1, 0) if term.operation == "transpose" else (0, 1):
-            term = algebra.reduced(name, term, each, caller())
-        return Matrix(term, x.ndim * keepdims, is_test)
-    term = algebra.reduced(name, term, along := _axis(x, axis), caller())
-    return Matrix(algebra.transposed(term) if along and not keepdims else term, x.ndim - (not keepdims), is_test)
+def _reduced(name: str, x: Matrix, axis: Along = None, *, keepdims: bool = False) -> Matrix:
+    is_test = name in ("any", "all") or (x.is_test and name.removeprefix("nan") in ("min", "max"))
+    if (axis := _one_axis(x, axis)) is not None:
+        term = algebra.reduced(name, x.term, along := term_axis(x, axis), caller())
+        return Matrix(algebra.transposed(term) if along and not keepdims else term, x.ndim - (not keepdims), is_test)
+    term = ravel(x).term if name in _AT_ONCE else x.term
+    stages = (1, 0) if term.operation == "transpose" else (0, 1)
+    for each in stages if x.ndim == 2 and name in _IN_STAGES else [1]:
+        term = algebra.reduced(name, term, each, caller())
+    return Matrix(term, x.ndim * keepdims, is_test)
 
 
-for _name in "sum prod min max nanmin nanmax argmin argmax any all median nanmedian".split():
+for _name in (*_IN_STAGES, *_AT_ONCE):
     implements(getattr(np, _name))(partial(_reduced, _name))
-FUNCTIONS.update({np.amin: FUNCTIONS[np.min], np.amax: FUNCTIONS[np.max]})
-FUNCTIONS.update({np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim, np.transpose: lambda x: x.T})
-for _name in ("ones_like", "zeros_like"):
-    implements(getattr(np, _name))(partial(cell_by_cell, _name))
+implements(np.amin)(partial(_reduced, "min"))
+implements(np.amax)(partial(_reduced, "max"))
 
 
-def _count(x: Matrix, axis: Along, keepdims: bool, skip: bool) -> Any:
-    return np.sum(~np.isnan(x), axis, keepdims=keepdims) if skip else x.size if axis is None else x.shape[axis]
+def _count(x: Matrix, axis: Along, keepdims: bool, skips_nan: bool) -> Any:
+    if skips_nan:
+        return np.sum(~np.isnan(x), axis, keepdims=keepdims)
+    return x.size if (along := _one_axis(x, axis)) is None else x.shape[along]
 
 
-def _mean(x: Matrix, axis: Along = None, *, keepdims: bool = False, skip: bool = False) -> Any:
-    return _reduced("sum", x.fill_missing() if skip else x, axis, keepdims=keepdims) / _count(x, axis, keepdims, skip)
+def _sum(skips_nan: bool, x: Matrix, axis: Along = None, *, keepdims: bool = False) -> Matrix:
+    return _reduced("sum", x.fill_missing() if skips_nan else x, axis, keepdims=keepdims)
 
 
-def _variance(x: Matrix, axis: Along = None, *, ddof: int = 0, keepdims: bool = False, skip: bool = False) -> Any:
-    squares = np.square(x - _mean(x, axis, keepdims=True, skip=skip))
-    total = _reduced("sum", matrix(np.where(np.isnan(x), 0, squares) if skip else squares), axis, keepdims=keepdims)
-    freedom = _count(x, axis, keepdims, skip) - ddof
-    return total / (np.where(freedom > 0, freedom, np.nan) if skip else np.maximum(freedom, 0))
+def _mean(skips_nan: bool, x: Matrix, axis: Along = None, *, keepdims: bool = False) -> Any:
+    return _sum(skips_nan, x, axis, keepdims=keepdims) / _count(x, axis, keepdims, skips_nan)
 
 
-FUNCTIONS.update({np.mean: _mean, np.var: _variance, np.std: lambda *a, **k: np.sqrt(_variance(*a, **k))})
-FUNCTIONS.update({np.nanmean: partial(_mean, skip=True), np.nanvar: partial(_variance, skip=True)})
-FUNCTIONS[np.nanstd] = lambda *a, **k: np.sqrt(_variance(*a, **k, skip=True))
-FUNCTIONS[np.nansum] = lambda x, *a, **k: _reduced("sum", x.fill_missing(), *a, **k)
-FUNCTIONS[np.count_nonzero] = lambda x, *a, **k: _reduced("sum", x != 0, *a, **k)
-FUNCTIONS[np.round] = FUNCTIONS[np.around] = lambda x, decimals=0: cell_by_cell("round", x, decimals)
-FUNCTIONS[np.where] = lambda condition, x, y: cell_by_cell("where", condition, x, y)
-FUNCTIONS[np.dot] = lambda a, b: matrix(a) @ matrix(b) if matrix(a).ndim and matrix(b).ndim else matrix(a) * b
-FUNCTIONS[np.outer] = lambda a, b: ravel(matrix(a))[:, None] * ravel(matrix(b))
-FUNCTIONS[np.trace] = lambda x: np.sum(np.diagonal(x))
+def _variance(skips_nan: bool, x: Matrix, axis: Along = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    squares = np.square(x - _mean(skips_nan, x, axis, keepdims=True))
+    total = np.sum(np.where(np.isnan(x), 0, squares) if skips_nan else squares, axis, keepdims=keepdims)
+    freedom = _count(x, axis, keepdims, skips_nan) - ddof
+    return total / (np.where(freedom > 0, freedom, np.nan) if skips_nan else np.maximum(freedom, 0))
+
+
+def _deviation(skips_nan: bool, x: Matrix, axis: Along = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    return np.sqrt(_variance(skips_nan, x, axis, ddof=ddof, keepdims=keepdims))
+
+
+implements(np.nansum)(partial(_sum, True))
+for _name, _own in {"mean": _mean, "var": _variance, "std": _deviation}.items():
+    implements(getattr(np, _name))(partial(_own, False))
+    implements(getattr(np, f"nan{_name}"))(partial(_own, True))
+
+
+@implements(np.average)
+def average(x: Any, axis: int | None = None, weights: Any = None) -> Any:
+    if weights is None:
+        return np.mean(x, axis)
+    x, weights = matrix(x), matrix(weights)
+    if weights.ndim < x.ndim and axis is not None and term_axis(x, axis) == 0:
+        weights = weights[:, None]
+    return np.sum(x * weights, axis) / np.sum(np.ones_like(x) * weights, axis)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(x: Matrix, axis: Along = None, *, keepdims: bool = False) -> Any:
+    return np.sum(x != 0, axis, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def peak_to_peak(x: Matrix, axis: Along = None, *, keepdims: bool = False) -> Any:
+    return np.max(x, axis, keepdims=keepdims) - np.min(x, axis, keepdims=keepdims)
+
+
+@implements(np.quantile)
+def quantile(x: Matrix, q: float, axis: int | None = None) -> Matrix:
+    if not np.isscalar(q):
+        raise mistake("a Matrix gives one quantile at a time")
+    along = None if axis is None else term_axis(x, axis)
+    return whole(
+        "quantile", [x], [x.term.shape[1 - along]] if along is not None and x.ndim == 2 else [], q=q, axis=along
+    )
+
+
+@implements(np.cumsum)
+def running_sum(x: Matrix, axis: int | None = None) -> Matrix:
+    x, axis = (ravel(x), -1) if axis is None else (x, axis)
+    return whole("cumsum", [x], x.axes, axis=term_axis(x, axis))
+
+
+@implements(np.diff)
+def differences(x: Matrix, *, axis: int = -1) -> Any:
+    return x[..., 1:] - x[..., :-1] if term_axis(x, axis) else x[1:] - x[:-1]
+
+
+@implements(np.where)
+def where(condition: Any, x: Any, y: Any) -> Matrix:
+    return cell_by_cell("where", condition, x, y, is_test=matrix(x).is_test and matrix(y).is_test)
+
+
+@implements(np.isclose)
+def is_close(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Matrix:
+    return cell_by_cell("isclose", a, b, rtol, atol, is_test=True)
 
 
 @implements(np.clip)
@@ -90,21 +138,33 @@ def clip(x: Matrix, a_min: Any = None, a_max: Any = None, *, min: Any = None, ma
 @implements(np.nan_to_num)
 def nan_to_num(x: Matrix, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     largest = np.finfo(float).max
-    filled = x.fill_missing(nan)
-    filled = matrix(np.where(x == np.inf, largest if posinf is None else posinf, filled))
-    return np.where(x == -np.inf, -largest if neginf is None else neginf, filled)
+    filled = where(x == np.inf, largest if posinf is None else posinf, x.fill_missing(nan))
+    return where(x == -np.inf, -largest if neginf is None else neginf, filled)
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Any:
+    return matrix(a) @ matrix(b) if matrix(a).ndim and matrix(b).ndim else matrix(a) * b
+
+
+implements(np.ones_like)(lambda x: cell_by_cell("ones_like", x, is_test=x.is_test))
+implements(np.zeros_like)(lambda x: cell_by_cell("zeros_like", x, is_test=x.is_test))
+implements(np.full_like)(lambda x, fill_value: np.ones_like(x) * fill_value)
+implements(np.round, np.around)(lambda x, decimals=0: cell_by_cell("round", x, decimals))
+implements(np.allclose)(lambda a, b, rtol=1e-5, atol=1e-8: is_close(a, b, rtol, atol).all())
+implements(np.percentile)(lambda x, q, axis=None: quantile(x, np.divide(q, 100), axis))
+implements(np.outer)(lambda a, b: ravel(matrix(a))[:, None] * ravel(matrix(b)))
+implements(np.trace)(lambda x: np.sum(np.diagonal(x)))
 
 
 @implements(np.cov)
-def covariance(m: Matrix, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
-    columns = [
-        each[:, None] if each.ndim == 1 else each.T if rowvar else each
-        for each in map(matrix, [m] if y is None else [m, y])
-    ]
-    x = hstack(columns) if y is not None else columns[0]
-    centred = x - x.mean(axis=0)
-    result = centred.T @ centred / np.maximum(x.shape[0] - (int(not bias) if ddof is None else ddof), 0)
-    return np.squeeze(result)
+def covariance(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+    def as_columns(x: Matrix) -> Matrix:
+        return x[:, None] if x.ndim == 1 else x.T if rowvar else x
+
+    x = as_columns(matrix(m)) if y is None else hstack([as_columns(matrix(m)), as_columns(matrix(y))])
+    centred, lost = x - x.mean(axis=0), int(not bias) if ddof is None else ddof
+    return np.squeeze(centred.T @ centred / np.maximum(x.shape[0] - lost, 0))
 
 
 @implements(np.corrcoef)
@@ -113,90 +173,3 @@ def correlation(x: Matrix, y: Any = None, rowvar: bool = True) -> Any:
         return found / found
     spread = np.sqrt(np.diagonal(found))
     return np.clip(found / spread[:, None] / spread, -1, 1)
-
-
-def whole(name: str, operands: Sequence[Matrix], axes: Sequence[Axis], **keywords: object) -> Matrix:
-    """A function of whole matrices that has one result."""
-    shape = (ONE, ONE, *axes)[-2:]
-    (term,) = algebra.called(name, [each.term for each in operands], [(shape[0], shape[1])], caller(), **keywords)
-    return Matrix(term, len(axes))
-
-
-@implements(np.ravel)
-def ravel(x: Matrix) -> Matrix:
-    if x.ndim == 2 and 1 not in (x.term.shape[0].size, x.term.width):
-        return whole("ravel", [x], [Axis(x.size if isinstance(x.size, int) else None)])
-    return Matrix(x.term if x.term.shape[0].size == 1 else algebra.transposed(x.term), 1, x.is_test)
-
-
-@implements(np.squeeze)
-def squeeze(x: Matrix) -> Matrix:
-    long = sum(axis.size != 1 for axis in x.axes)
-    return x if long == 2 else Matrix(ravel(x).term, long, x.is_test)
-
-
-@implements(np.reshape)
-def reshape(x: Matrix, shape: Any) -> Matrix:
-    shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-    sizes = [size if isinstance(size, int) else -1 for size in shape]
-    if len(sizes) > 2 or (len(sizes) == 2 and 1 not in sizes):
-        raise mistake("a Matrix can be reshaped only to a vector, a row or a column")
-    flat = ravel(x)
-    with fitting("reshape between", x, matrix(np.zeros([max(0, size) for size in sizes]))):
-        algebra.same(flat.axes[0], Axis(None if -1 in sizes else max(sizes)))
-    return flat if len(sizes) == 1 else flat[:, None] if sizes[1] == 1 else flat[None, :]
-
-
-@implements(np.hstack)
-def hstack(arrays: Sequence[Any]) -> Matrix:
-    operands = [matrix(each) for each in arrays]
-    with fitting("put side by side", *operands):
-        if len({each.ndim == 2 for each in operands}) > 1:
-            raise algebra.Mismatch
-        return Matrix(algebra.side_by_side([each.term for each in operands], caller()), max(1, operands[0].ndim))
-
-
-@implements(np.column_stack)
-def column_stack(arrays: Sequence[Any]) -> Matrix:
-    return hstack([Matrix(matrix(each).as_column) for each in arrays])
-
-
-@implements(np.vstack)
-def vstack(arrays: Sequence[Any]) -> Matrix:
-    return hstack([Matrix(matrix(each).term).T for each in arrays]).T
-
-
-@implements(np.concatenate)
-def concatenate(arrays: Sequence[Any], axis: int = 0) -> Matrix:
-    return hstack(arrays) if _axis(matrix(arrays[0]), axis) else vstack(arrays)
-
-
-@implements(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0) -> Matrix:
-    return hstack(arrays) if not matrix(arrays[0]).ndim else column_stack(arrays) if axis else vstack(arrays)
-
-
-def _along(name: str, x: Matrix, axis: Along = -1) -> Matrix:
-    x, axis = (ravel(x), -1) if axis is None else (x, axis)
-    axes = [
-        Axis(each.size) if at + 2 - x.ndim == _axis(x, axis) and name != "cumsum" else each
-        for at, each in enumerate(x.axes)
-    ]
-    return whole(name, [x], axes, axis=_axis(x, axis))
-
-
-FUNCTIONS.update({np.sort: partial(_along, "sort"), np.argsort: partial(_along, "argsort")})
-FUNCTIONS[np.cumsum] = lambda x, axis=None: _along("cumsum", x, axis)
-
-
-@implements(np.diag, np.diagonal)
-def diagonal(x: Matrix) -> Matrix:
-    if x.ndim == 1:
-        return whole("diag", [x], x.axes * 2)
-    return whole("diagonal", [x], [x.axes[1] if x.axes[0].size == x.axes[1].size is not None else shorter(x)])
-
-
-def shorter(x: Matrix) -> Axis:
-    """The shorter of a matrix's axes. A table is taken to have more rows than the other axis has entries."""
-    sizes = [axis.size for axis in x.axes if axis.size is not None]
-    return Axis(min(sizes) if sizes else None)

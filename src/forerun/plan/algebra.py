@@ -9,6 +9,7 @@ from typing import Any
 
 from forerun.errors import Place
 from forerun.plan.expressions import Expr
+from forerun.plan.properties import is_unique
 from forerun.plan.terms import ONE, Axis, Numbers, Origin, Term
 
 
@@ -16,10 +17,23 @@ class Mismatch(Exception):
     """Two axes that must be equally long are not."""
 
 
+def origin_of(rows: Term) -> Origin:
+    """The table that an axis's rows are, or are chosen from."""
+    while rows.args:
+        rows = rows.args[0]
+    origin: Origin = rows.options[0]
+    return origin
+
+
+def _claim(axis: Axis) -> tuple[bool, ...]:
+    """Of two tables that meet, the result has the rows of the one that is not broadcast, else of one with a key."""
+    return bool(axis.rows), bool(axis.rows and not is_unique(origin_of(axis.rows).node, ())), bool(axis.key)
+
+
 def same(one: Axis, other: Axis) -> Axis:
     if None not in (one.size, other.size) and one.size != other.size:
         raise Mismatch
-    along = other if not one.rows or (other.rows == one.rows and not one.key) else one
+    along = max(one, other, key=_claim)
     size = other.size if one.size is None else one.size
     return Axis(size, one.names or other.names, along.rows, along.key)
 
@@ -49,6 +63,12 @@ def cells(
 ) -> Term:
     rows = Term("cells", (), (origin, ()), (Axis(), Axis(0)))
     return Term("cells", (), (origin, tuple(values)), (Axis(rows=rows, key=key), Axis(len(values), names)))
+
+
+def variable(depth: int, number: int, like: Term) -> Term:
+    """Rewrites go by shapes, so those of two loops are the same term only if they have the same shape."""
+    shape = tuple((axis.size, axis.rows and axis.rows.key) for axis in like.shape)
+    return Term("variable", (), (depth, number, shape), like.shape)
 
 
 def _is_wide(shape: tuple[Axis, Axis]) -> bool:

@@ -23,6 +23,8 @@ class Axis(NamedTuple):
 
 
 ONE = Axis(1)
+LEAVES = ("cells", "sparse")
+"""The operations that read a table."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,18 +54,22 @@ class Numbers:
 def _spelled(option: object) -> object:
     if isinstance(option, tuple):
         return [_spelled(item) for item in option]
-    return option.key if isinstance(option, Expr) else option.fingerprint if isinstance(option, Node) else option
+    if isinstance(option, Node):
+        return option.fingerprint
+    return option.key if isinstance(option, Expr) else option
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Term:
     """`operation` is one of these, and `options` hold what follows its name.
 
-    cells(origin, values), sparse(origin, (places, values), width), constant(numbers), variable(depth, number);
-    map(name), reduce(name, axis), call(name, keywords): NumPy's function, cell by cell, along an axis, or on the whole;
-    matmul, transpose, hstack, count, compress, same; columns and take, by the indexes in the second argument; mask; among(slice);
-    iterate(depth, count, times, must stop), over its starts, their next values and maybe a test to stop; part(number) of several.
-    Rewrites add moments(full), merged(feed), stored(node), and keep. In a node, feeds replace origins and nodes.
+    Leaves: cells(origin, values), sparse(origin, (places, values), width), constant(numbers),
+    variable(depth, number, what tells it from that of another loop).
+    NumPy's functions: map(name) cell by cell, reduce(name, axis) along an axis, call(name, keywords) on the whole.
+    matmul, transpose, hstack, count, compress, same; part(number) of a term with several results.
+    Choices: columns and take, by the indexes in the second argument; mask; among(slice).
+    iterate(depth, count, times, must stop), over its starts, their next values and maybe a test to stop.
+    Rewrites add moments(full), merged(feed), stored(node) and keep. In a node, feeds replace origins and nodes.
     """
 
     operation: str
@@ -74,14 +80,18 @@ class Term:
     key: str = field(init=False)
     depths: frozenset[int] = field(init=False)
     """The loops whose variables it reads."""
+    height: int = field(init=False)
+    """The number of terms on the longest way down to a leaf."""
 
     def __post_init__(self) -> None:
         options = [_spelled(option) for option in self.options]
         depths = frozenset[int]().union(*(arg.depths for arg in self.args))
-        if self.operation in ("variable", "iterate"):
-            depths = depths | {self.options[0]} if self.operation == "variable" else depths - {self.options[0]}
+        if self.operation == "variable":
+            depths |= {self.options[0]}
+        elif self.operation == "iterate":
+            depths -= {self.options[0]}
         key = digest(f"{self.operation}{options}{[arg.key for arg in self.args]}")
-        vars(self).update(key=key, depths=depths)
+        vars(self).update(key=key, depths=depths, height=1 + max((arg.height for arg in self.args), default=0))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Term) and self.key == other.key
@@ -101,11 +111,8 @@ class Term:
         return self.shape[1].size
 
     def over(self, args: Sequence[Term]) -> Term:
-        return (
-            self
-            if all(new is old for new, old in zip(args, self.args, strict=True))
-            else replace(self, args=tuple(args))
-        )
+        is_same = all(new is old for new, old in zip(args, self.args, strict=True))
+        return self if is_same else replace(self, args=tuple(args))
 
 
 def terms_in(roots: Iterable[Term], below: Callable[[Term], Sequence[Term]] = lambda term: term.args) -> Iterator[Term]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import tempfile
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,15 +16,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 
+from forerun.engines.arrays.blocks import Array, Block, size_of
 from forerun.errors import RunError
 
 T = TypeVar("T")
-Array = npt.NDArray[Any]
-Block = Any
-"""A NumPy array or a SciPy sparse one."""
 _CACHE_SHARE = 0.25
+
+
+def _giving(value: T) -> Callable[[], T]:
+    return lambda: value
 
 
 class Machine:
@@ -32,19 +34,24 @@ class Machine:
     def __init__(self, threads: int, memory: int, spill: Path, stack: ExitStack) -> None:
         self.lanes = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(threads)]
         self.memory, self._room = memory, _CACHE_SHARE * memory
-        self._spill, self._stack, self._guard = spill, stack, threading.Lock()
+        self._spill, self._stack, self._guard = spill, stack, threading.RLock()
 
     @cached_property
     def _file(self) -> Any:
         self._spill.parent.mkdir(parents=True, exist_ok=True)
         return self._stack.enter_context(tempfile.TemporaryFile(dir=self._spill.parent))
 
+    def _release(self, size: int) -> None:
+        with self._guard:
+            self._room += size
+
     def hold(self, value: T, size: int) -> Callable[[], T]:
         """What gives `value` again: from memory while there is room, then from a file."""
         with self._guard:
             if size <= self._room:
                 self._room -= size
-                return lambda: value
+                weakref.finalize(held := _giving(value), self._release, size)
+                return held
             start = self._file.seek(0, 2)
             pickle.dump(value, self._file, protocol=5)
 
@@ -61,14 +68,8 @@ class Machine:
 
     def require(self, height: int, width: int) -> None:
         if not self.fits(height, width):
-            hint = (
-                "this operation cannot work on blocks of rows: raise memory_limit in forerun.toml, or reduce it first"
-            )
+            hint = "this operation needs all the rows at once: raise memory_limit in forerun.toml, or reduce it first"
             raise RunError(f"a matrix of {height:,} by {width:,} does not fit in memory", hint=hint)
-
-
-def size_of(block: Block) -> int:
-    return int(block.nbytes if isinstance(block, np.ndarray) else 2 * block.data.nbytes)
 
 
 @dataclass
@@ -81,22 +82,40 @@ class Chunk:
     """For each lookup, the row of it that each row here means."""
     keys: Any = None
     parent: Chunk | None = None
-    chosen: Array | None = None
-    """Where these rows are some of a `parent`'s, which."""
-    memo: dict[int, Block] = field(default_factory=dict)
+    """Where these rows are some of a parent's, `values` say which."""
+    memo: dict[object, Block] = field(default_factory=dict)
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.rows
+
+    @property
+    def size(self) -> int:
+        return size_of(self.values) + sum(each.nbytes for each in (*self.indexes, self.keys) if each is not None)
 
 
 class Space:
     """Rows that several matrices share. Unless they are `kept`, only one pass can be made over them."""
 
-    def __init__(self, machine: Machine, chunks: Iterable[Chunk], kept: bool = True) -> None:
+    def __init__(self, machine: Machine, chunks: Iterable[Chunk], heights: Sequence[int], kept: bool = True) -> None:
+        """`heights` are those of the tables that its chunks look up."""
         self.machine, self._coming, self._kept = machine, iter(chunks), kept
+        self.uses = [np.zeros(height) for height in heights]
+        """How often each row of each lookup is meant, by the chunks read so far."""
         self._held: list[Callable[[], Chunk] | None] = []
         self._ends: list[int] = []
         self._guard = threading.RLock()
 
-    def _hold(self, chunk: Chunk) -> Callable[[], Chunk]:
-        return self.machine.hold(chunk, size_of(chunk.values) + sum(index.nbytes for index in chunk.indexes))
+    def _count_uses(self, indexes: Sequence[Array]) -> None:
+        for at, index in enumerate(indexes):
+            np.add.at(self.uses[at], index, 1.0)
+
+    def _add(self, chunk: Chunk) -> None:
+        if self._held and not self._kept:
+            self._held[-1] = None
+        self._held.append(self.machine.hold(chunk, chunk.size) if self._kept else _giving(chunk))
+        self._ends.append(chunk.stop)
+        self._count_uses(chunk.indexes)
 
     def chunk(self, number: int) -> Chunk | None:
         """With nothing computed for it yet."""
@@ -104,10 +123,7 @@ class Space:
             while number >= len(self._held):
                 if (new := next(self._coming, None)) is None:
                     return None
-                self._ends.append(new.start + new.rows)
-                self._held.append(self._hold(new) if self._kept else lambda new=new: new)  # type: ignore[misc]
-                if not self._kept and len(self._held) > 1:
-                    self._held[-2] = None
+                self._add(new)
         held = self._held[number]
         assert held, "a second pass over rows that were not kept"
         return replace(held(), memo={})
@@ -152,13 +168,18 @@ class Subset(Space):
     """The rows of another space that `choose` gives for each of its chunks."""
 
     def __init__(self, parent: Space, choose: Callable[[Chunk], Array]) -> None:
-        self._parent, chunks, start = parent, [], 0
-        for number, chosen in enumerate(parent.each(lambda _, chunk: np.flatnonzero(choose(chunk)).astype(np.int32))):
-            chunks.append(Chunk(number, start, len(chosen), chosen, chosen=chosen))
+        def rows_of(_: int, chunk: Chunk) -> tuple[Array, list[Array]]:
+            chosen = np.flatnonzero(choose(chunk)).astype(np.int32)
+            return chosen, [index[chosen] for index in chunk.indexes]
+
+        super().__init__(parent.machine, (), [len(uses) for uses in parent.uses])
+        self._parent, start = parent, 0
+        for number, (chosen, indexes) in enumerate(parent.each(rows_of)):
+            self._add(Chunk(number, start, len(chosen), values=chosen))
+            self._count_uses(indexes)
             start += len(chosen)
-        super().__init__(parent.machine, chunks)
 
     def chunk(self, number: int) -> Chunk | None:
         if (chunk := super().chunk(number)) and (parent := self._parent.chunk(number)):
-            chunk.parent, chunk.indexes = parent, [index[chunk.chosen] for index in parent.indexes]
+            chunk.parent, chunk.indexes = parent, [index[chunk.values] for index in parent.indexes]
         return chunk

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import product
+from typing import Literal
 
 import numpy as np
 
-from forerun.engines.arrays.spaces import Array, Chunk
-from forerun.engines.arrays.tall import Part, Tall, cell_by_cell, dense, side_by_side, times
+from forerun.engines.arrays.blocks import Array, dense, times
+from forerun.engines.arrays.pairing import cell_by_cell, side_by_side
+from forerun.engines.arrays.spaces import Chunk, Space
+from forerun.engines.arrays.tall import Part, Tall
 from forerun.errors import RunError
 
+_SAMPLE_ROWS = 1024
 _MOST_ROWS_PER_CHUNK_ROW = 4
 
 
@@ -24,66 +27,64 @@ def finite(values: Array) -> Array:
     return values
 
 
-def _scattered(total: Array, rows: Array, others: Array, table: Array) -> None:
-    """Adds row `others[i]` of `table` to row `rows[i]` of `total`."""
-    if total.shape[1] > 1 and len(total) <= _MOST_ROWS_PER_CHUNK_ROW * len(rows):
+def _add_by_row(total: Array, rows: Array, table: Array, others: Array | None = None) -> None:
+    """Adds row `others[i]` of `table`, or else its row `i`, to row `rows[i]` of `total`."""
+    is_short = len(total) <= _MOST_ROWS_PER_CHUNK_ROW * len(rows)
+    if is_short and total.shape[1] > 1 and others is not None:
         from scipy.sparse import coo_array
 
         total += coo_array((np.ones(len(rows)), (rows, others)), shape=(len(total), len(table))) @ table
-    else:
-        for column in range(total.shape[1]):
-            np.add.at(total[:, column], rows, table[:, column].take(others))
+        return
+    for at in range(total.shape[1]):
+        values = table[:, at] if others is None else table[others, at]
+        if is_short:  # unlike add.at, it lets other threads run
+            total[:, at] += np.bincount(rows, values, len(total))
+        else:
+            np.add.at(total[:, at], rows, values)
 
 
 class _Pair:
     """One part's transpose times another. If either is looked up, `left` is."""
 
-    def __init__(self, left: Part, right: Part, lanes: int) -> None:
-        self._left, self._right = left, right
-        self._is_counted = left.table is not None and left.lookup == right.lookup
-        height = len(left.columns) if left.table is None else len(left.table)
-        self._totals = [np.zeros((height, 1 if self._is_counted else len(right.columns))) for _ in range(lanes)]
-        self._used = np.zeros(height, bool) if left.table is not None and np.isnan(left.table).any() else None
+    def __init__(self, left: Part, right: Part, space: Space) -> None:
+        self._left, self._right, self._space = left, right, space
+        self._is_one_table = left.table is not None and left.lookup == right.lookup
+        shape = len(left.columns if left.table is None else left.table), len(right.columns)
+        order: Literal["C", "F"] = "F" if right.table is None else "C"
+        self._totals = [np.zeros(shape, order=order) for _ in space.machine.lanes if not self._is_one_table]
 
     def add(self, lane: int, chunk: Chunk) -> None:
-        left, right, total = self._left, self._right, self._totals[lane]
+        left, right = self._left, self._right
         if left.table is None:
-            total += dense(times(left.block(chunk).T, right.block(chunk)))
-            return
-        rows = chunk.indexes[left.lookup]
-        if self._used is not None:
-            self._used[rows] = True
-        if self._is_counted:
-            np.add.at(total[:, 0], rows, 1.0)
-        elif right.table is not None:
-            _scattered(total, rows, chunk.indexes[right.lookup], right.table)
-        elif total.shape[1] == 1:
-            np.add.at(total[:, 0], rows, dense(right.block(chunk))[:, 0])
-        else:
-            _scattered(total, rows, np.arange(chunk.rows), dense(right.block(chunk)))
+            self._totals[lane] += dense(times(left.block(chunk).T, right.block(chunk)))
+        elif right.table is None:
+            _add_by_row(self._totals[lane], chunk.indexes[left.lookup], dense(right.block(chunk)))
+        elif not self._is_one_table:
+            _add_by_row(self._totals[lane], chunk.indexes[left.lookup], right.table, chunk.indexes[right.lookup])
 
     def result(self) -> Array:
-        total: Array = sum(self._totals[1:], self._totals[0])
-        if self._left.table is None:
-            return total
-        if self._is_counted and self._right.table is not None:
-            used = total[:, 0] > 0
-            return np.asarray(self._left.table[used].T @ (total[used] * self._right.table[used]))
-        finite(total)
-        return np.asarray(
-            self._left.table.T @ total if self._used is None else self._left.table[self._used].T @ total[self._used]
-        )
+        table, other = self._left.table, self._right.table
+        if table is None:
+            return sum(self._totals[1:], self._totals[0])
+        uses = self._space.uses[self._left.lookup]
+        if self._is_one_table and other is not None:
+            met = uses[:, None] * other
+        else:
+            met = finite(sum(self._totals[1:], self._totals[0]))
+        start = 0 if uses[0] else 1
+        found: Array = table[start:].T @ met[start:]
+        # A NaN in a row that nothing looked up must not count.
+        return table[uses > 0].T @ met[uses > 0] if np.isnan(found).any() else found
 
 
 def crossed(left: Tall, right: Tall) -> Array:
     """`left.T @ right`, of two matrices with the same rows."""
-    machine = left.space.machine
-    machine.require(left.width, right.width)
+    left.space.machine.require(left.width, right.width)
     pairs = []
     for (i, a), (j, b) in product(enumerate(left.parts), enumerate(right.parts)):
         if left is not right or i <= j:
             is_flipped = b.table is not None and (a.table is None or len(b.table) < len(a.table))
-            pairs.append((a, b, is_flipped, _Pair(*((b, a) if is_flipped else (a, b)), len(machine.lanes))))
+            pairs.append((a, b, is_flipped, _Pair(b, a, left.space) if is_flipped else _Pair(a, b, left.space)))
 
     def add(lane: int, chunk: Chunk) -> None:
         for *_, pair in pairs:
@@ -98,34 +99,33 @@ def crossed(left: Tall, right: Tall) -> Array:
     return result
 
 
-def ones(like: Tall) -> Tall:
+def _ones(like: Tall) -> Tall:
     return Tall.of(like.space, 1, lambda chunk: np.ones((chunk.rows, 1)))
 
 
-def down(name: str, tall: Tall) -> Array:
-    """NumPy's reduction of that name over each column."""
-    if name == "sum":
-        return crossed(ones(tall), tall)
-    function: Callable[..., Array] = getattr(np, name)
-    if name in ("argmin", "argmax"):
+def column_sums(tall: Tall) -> Array:
+    return crossed(_ones(tall), tall)
 
-        def best(_: int, chunk: Chunk) -> Array:
-            at = function(block := dense(tall.block(chunk)), axis=0, keepdims=True)
-            return np.stack([np.take_along_axis(block, at, 0)[0], at[0] + chunk.start])
 
-        found = np.array(
-            [each for each in tall.space.each(lambda n, c: best(n, c) if c.rows else None) if each is not None]
-        )
-        found = found.reshape(-1, 2, tall.width)
-        return np.take_along_axis(found[:, 1], function(found[:, 0], axis=0, keepdims=True), 0)
-    if name in ("median", "nanmedian"):
-        return np.hstack(
-            [function(tall.columns(np.array([at])).gathered(), axis=0, keepdims=True) for at in range(tall.width)]
-        )
-    blocks = tall.space.each(lambda _, c: function(dense(tall.block(c)), axis=0) if c.rows else None)
-    return function(
-        np.array([block for block in blocks if block is not None]).reshape(-1, tall.width), axis=0, keepdims=True
-    )
+def _with_one_own_part(tall: Tall) -> Tall:
+    """One product of the columns that are not looked up is faster than several."""
+    own = [part for part in tall.parts if part.table is None]
+    columns = np.concatenate([part.columns for part in own])
+    joined = Part(columns, lambda chunk: np.vstack([dense(part.block(chunk)).T for part in own]).T)
+    return Tall(tall.space, tall.width, (joined, *(part for part in tall.parts if part.table is not None)))
+
+
+def _typical_row(tall: Tall) -> Array:
+    """The middle cell of each column, among the first rows."""
+    if (first := tall.space.chunk(0)) is None:
+        return np.zeros((1, tall.width))
+    sample = np.empty((min(first.rows, _SAMPLE_ROWS), tall.width))
+    for part in tall.parts:
+        if part.table is None:
+            sample[:, part.columns] = dense(part.block(first)[: len(sample)])
+        else:
+            sample[:, part.columns] = part.table[first.indexes[part.lookup][: len(sample)]]
+    return np.sort(sample, axis=0)[[len(sample) // 2]]
 
 
 def moments(tall: Tall, full: bool) -> tuple[Array, ...]:
@@ -133,21 +133,16 @@ def moments(tall: Tall, full: bool) -> tuple[Array, ...]:
 
     Subtracting it first keeps a small spread around a large mean. Unless `full`, the products are only the squares.
     """
-    first = tall.space.chunk(0)
-    sample = np.sort(dense(tall.block(first))[:1024], axis=0) if first else np.zeros((1, tall.width))
-    shift = finite(sample[[len(sample) // 2]])
+    shift = finite(_typical_row(tall))
     centred = cell_by_cell(lambda cells, by: finite(cells) - by, [tall, shift])
     assert isinstance(centred, Tall)
     if full:
-        both = side_by_side([ones(tall), centred])
-        own = [part for part in both.parts if part.table is None]
-        merged = Part(np.concatenate([p.columns for p in own]), lambda c: np.hstack([dense(p.block(c)) for p in own]))
-        both = Tall(both.space, both.width, (merged, *(part for part in both.parts if part.table is not None)))
+        both = _with_one_own_part(side_by_side([_ones(tall), centred]))
         sums = crossed(both, both)
         return sums[:1, :1], shift, sums[:1, 1:], finite(sums[1:, 1:])
     squares = cell_by_cell(np.square, [centred])
     assert isinstance(squares, Tall)
-    sums = down("sum", side_by_side([ones(tall), centred, squares]))
+    sums = column_sums(side_by_side([_ones(tall), centred, squares]))
     return sums[:, :1], shift, sums[:, 1 : 1 + tall.width], finite(sums[:, 1 + tall.width :])
 
 

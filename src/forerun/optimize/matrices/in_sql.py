@@ -6,11 +6,11 @@ A NULL number stands for NaN, and a NULL test for false.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forerun.plan.expressions import FALSE, TRUE, Call, Expr, Literal, all_of, any_of, call, cast, test
 from forerun.plan.terms import Origin, Term, terms_in
-from forerun.plan.types import BOOLEAN, DOUBLE, FLOATS, INTEGER
+from forerun.plan.types import BOOLEAN, DOUBLE, FLOATS, INTEGER, is_number
 
 _LARGEST = 4000
 _MOST_FACTORS = 256
@@ -37,7 +37,8 @@ def _settled(condition: Expr) -> Expr:
 def _may_be_nan(value: Expr) -> bool:
     if isinstance(value, Literal):
         return value.text == "nan"
-    return not (isinstance(value, Call) and value.name == "cast" and value.args[0].type not in FLOATS)
+    source = value.args[0].type if isinstance(value, Call) and value.name == "cast" else DOUBLE
+    return source in FLOATS or not is_number(source)
 
 
 def _is_nan(value: Expr) -> Expr:
@@ -95,8 +96,16 @@ def _literals(values: Sequence[float]) -> tuple[Expr, ...]:
 
 
 def _numbers(term: Term) -> Sequence[Sequence[float]] | None:
-    values = term.options[0].values if term.operation == "constant" else None
-    return values.tolist() if hasattr(values, "tolist") and values.size <= _MOST_FACTORS else None  # type: ignore[union-attr]
+    """The rows of a small, dense constant."""
+    values: Any = term.options[0].values if term.operation == "constant" else None
+    return values.tolist() if hasattr(values, "tolist") and 0 < values.size <= _MOST_FACTORS else None
+
+
+def _product(values: Sequence[Expr], numbers: Sequence[Sequence[float]]) -> tuple[Expr, ...]:
+    return tuple(
+        _total([call("*", DOUBLE, number(a), b) for a, b in zip(values, _literals(column), strict=True)])
+        for column in zip(*numbers, strict=True)
+    )
 
 
 def _values(term: Term, rows: Sequence[Row]) -> Sequence[Expr | None] | None:
@@ -140,12 +149,7 @@ class InSql:
                 return None
             if term.operation == "columns":
                 return first._replace(values=tuple(first.values[int(index)] for index in numbers[0]))
-            cells = [number(value) for value in first.values]
-            products = (
-                [call("*", DOUBLE, *p) for p in zip(cells, _literals(c), strict=True)]
-                for c in zip(*numbers, strict=True)
-            )
-            return first._replace(values=tuple(map(_total, products)))
+            return first._replace(values=_product(first.values, numbers))
         rows = [row for arg in term.args if (row := self._rows[arg])]
         origins = {row.origin for row in rows if row.origin}
         if len(rows) < len(term.args) or len(origins) != 1 or (values := _values(term, rows)) is None or None in values:

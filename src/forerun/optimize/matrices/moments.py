@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 from forerun.optimize.matrices.in_sql import InSql, number
@@ -12,6 +13,8 @@ from forerun.plan.algebra import called, cells, constant, mapped, parts, taken, 
 from forerun.plan.expressions import Expr
 from forerun.plan.terms import ONE, Axis, Origin, Term, rewritten, terms_in
 
+RESULTS = 4
+"""Of a `moments` term: the count, a shift, and the sums and sums of products around it."""
 _FEW_COLUMNS = 32
 _MOST_COLUMNS = 2000
 _DEEPEST = 50
@@ -39,7 +42,8 @@ def _affine(term: Term, in_sql: InSql, depth: int = 0) -> _Affine | None:
 
             scale = applied(below.scale) if name in ("multiply", "divide", "negative") else below.scale
             scale = mapped("negative", scale) if (name, tall) == ("subtract", [1]) else scale
-            return below._replace(scale=scale, at=lambda row, inner=below.at: applied(inner(row)))  # type: ignore[misc]
+            inner = below.at
+            return below._replace(scale=scale, at=lambda row: applied(inner(row)))
     if (row := in_sql.row(term)) and row.origin and row.values:
         return _Affine(row.origin, tuple(map(number, row.values)), constant(1), lambda row: row)
     return None
@@ -58,6 +62,10 @@ def _factors(term: Term, in_sql: InSql) -> list[_Affine]:
         return []
     found = [affine for side in sides if (affine := _affine(side, in_sql))]
     return found if len(found) == len(sides) and found[0].origin == found[-1].origin else []
+
+
+def _times(*factors: Term) -> Term:
+    return reduce(partial(mapped, "multiply"), factors)
 
 
 class _Side(NamedTuple):
@@ -80,27 +88,25 @@ class _Moments:
         centre = mapped("finite", affine.at(taken(self._shift, indexes, 1)))
         # The centre is one of the column's cells. Where that is NaN, so is the sum, whatever the scale.
         scale = mapped("finite", mapped("where", mapped("isnan", centre), centre, affine.scale))
-        return _Side(indexes, scale, centre, mapped("multiply", scale, taken(self._first, indexes, 1)))
+        return _Side(indexes, scale, centre, _times(scale, taken(self._first, indexes, 1)))
+
+    def _squares(self) -> Term:
+        return called("diagonal", [self._second], [self._first.shape], None)[0] if self._full else self._second
 
     def total(self, term: Term, factors: list[_Affine]) -> Term:
+        """Each cell is its centre plus a rest, and the sums of the rests and of their products are known."""
         left, right = self._side(factors[0]), self._side(factors[-1])
         if len(factors) == 1:
-            summands = [left.sums, mapped("multiply", self.count, left.centre)]
+            summands = [left.sums, _times(self.count, left.centre)]
         else:
             if term.operation == "matmul":
                 second = taken(taken(self._second, left.indexes, 0), right.indexes, 1)
                 left = _Side(*map(transposed, left))
             else:
-                squares = (
-                    called("diagonal", [self._second], [self._first.shape], None)[0] if self._full else self._second
-                )
-                second = taken(squares, left.indexes, 1)
-            summands = [
-                mapped("multiply", mapped("multiply", left.scale, right.scale), second),
-                mapped("add", mapped("multiply", left.sums, right.centre), mapped("multiply", left.centre, right.sums)),
-                mapped("multiply", self.count, mapped("multiply", left.centre, right.centre)),
-            ]
-            summands = [mapped("add", *summands[:2]), summands[2]]
+                second = taken(self._squares(), left.indexes, 1)
+            mixed = mapped("add", _times(left.sums, right.centre), _times(left.centre, right.sums))
+            rests = mapped("add", _times(left.scale, right.scale, second), mixed)
+            summands = [rests, _times(left.centre, right.centre, self.count)]
         return mapped("where", self.count, mapped("add", *summands), constant(0))
 
 
@@ -126,7 +132,8 @@ def sum_columns_in_one_pass(root: Term) -> Term:
             needed[factor.origin].update(factor.values)
             full.update([factor.origin] if term.operation == "matmul" else [])
     moments = {
-        o: _Moments(o, sorted(values, key=lambda v: (len(v.key), v.key)), o in full) for o, values in needed.items()
+        origin: _Moments(origin, sorted(values, key=lambda value: (len(value.key), value.key)), origin in full)
+        for origin, values in needed.items()
     }
 
     def at(term: Term) -> Term | None:

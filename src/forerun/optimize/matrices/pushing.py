@@ -8,7 +8,7 @@ from forerun.optimize.matrices.in_sql import InSql, condition_of, number
 from forerun.optimize.rule import rule
 from forerun.plan import algebra
 from forerun.plan.nodes import filtered
-from forerun.plan.terms import Origin, Term, rewritten, terms_in
+from forerun.plan.terms import LEAVES, Origin, Term, rewritten, terms_in
 
 _DEEPEST = 100
 
@@ -23,9 +23,8 @@ def _narrowed(term: Term, chosen: list[int], depth: int, done: dict[Term, Term])
             return _narrowed(arg, chosen, depth + 1, done) if arg.width == term.width else arg
 
         if term.operation == "cells":
-            done[term] = replace(
-                term, options=(term.options[0], tuple(term.options[1][i] for i in chosen)), shape=plain.shape
-            )
+            origin, values = term.options
+            done[term] = replace(term, options=(origin, tuple(values[at] for at in chosen)), shape=plain.shape)
         elif depth < _DEEPEST and all(arg.width is not None for arg in term.args):
             if term.operation == "map" or (term.operation == "reduce" and term.options[1] == 0):
                 done[term] = replace(term, args=tuple(map(below, term.args)), shape=plain.shape)
@@ -45,30 +44,26 @@ def choose_columns_in_table(root: Term) -> Term:
     return rewritten(root, at)
 
 
-def _row_by_row(term: Term) -> tuple[Term, ...] | None:
-    """The arguments whose rows are the term's, if each row is computed from the same row of those alone."""
+def row_by_row(term: Term) -> list[int]:
+    """The places of the arguments whose rows are the term's, if each row is computed from the same row of those."""
     if term.operation in ("map", "hstack"):
-        return tuple(arg for arg in term.args if arg.shape[0].size != 1)
-    is_own = term.operation in ("matmul", "columns", "compress", "same") or (
-        term.operation == "reduce" and term.options[1] == 1
-    )
-    return term.args[:1] if is_own else None
+        return [at for at, arg in enumerate(term.args) if arg.shape[0].size != 1]
+    is_across = term.operation == "reduce" and term.options[1] == 1
+    return [0] if is_across or term.operation in ("matmul", "columns", "compress", "same") else []
 
 
 def tall_below(root: Term) -> list[Term] | None:
     """The terms that `root` is computed from row by row, down to cells; None where it is not."""
-    found = list(terms_in([root], lambda term: _row_by_row(term) or ()))
-    return found if all(term.operation in ("cells", "sparse") or _row_by_row(term) for term in found) else None
+    found = list(terms_in([root], lambda term: [term.args[at] for at in row_by_row(term)]))
+    return found if all(term.operation in LEAVES or row_by_row(term) for term in found) else None
 
 
 def _over(root: Term, origin: Origin, chosen: Origin) -> Term | None:
+    """`root` for the rows `chosen` of its table, where it works row by row on that table alone."""
     done: dict[Term, Term] = {}
     for term in tall_below(root) or ():
-        if own := _row_by_row(term):
-            is_own = [
-                arg in own and (at == 0 or term.operation in ("map", "hstack")) for at, arg in enumerate(term.args)
-            ]
-            done[term] = term.over([done[arg] if mine else arg for arg, mine in zip(term.args, is_own, strict=True)])
+        if own := row_by_row(term):
+            done[term] = term.over([done[arg] if at in own else arg for at, arg in enumerate(term.args)])
         elif term.options[0] == origin:
             done[term] = replace(term, options=(chosen, *term.options[1:]))
         else:
