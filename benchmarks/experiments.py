@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean
@@ -36,6 +37,9 @@ class _Example(Pipeline):
 
     @staticmethod
     def over(data: Path, name: str, size: str, make: Callable[[Path], object]) -> _Example:
+        # Otherwise the first baseline, which has no untimed run, would pay for the imports.
+        for module in ("sklearn.cluster", "sklearn.linear_model") if name in ("profiling", "classification") else ():
+            import_module(module)
         made = datasets.made_once(data, f"{name}{size}", f"{name}.done", make)
         return _Example({path.stem: path / "*" if path.is_dir() else path for path in made.iterdir()}, {}, name=name)
 

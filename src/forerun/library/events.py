@@ -33,7 +33,7 @@ def _hourly(events: Table, keys: Sequence[str], time: str, value: str | None) ->
     arguments.distinct(keys, "weekday", "hour", "total", "typical", "deviation", "hours", "ratio")
     total = "count(*)" if value is None else f"sum({arguments.typed(events, 'value', value, 'numbers', *NUMBERS)})"
     moment = _time(events, time)
-    return events.filter(f"{moment} IS NOT NULL").group_by(keys, hour=f"date_trunc('hour', {moment})").agg(total=total)
+    return events.filter(f"isfinite({moment})").group_by(keys, hour=f"date_trunc('hour', {moment})").agg(total=total)
 
 
 @step(
@@ -148,7 +148,7 @@ def user_profiling(
         raise mistake(f"the period ends on {last}, before it starts on {first}")
     day = f"{moment}::DATE"
     bounds = [f"{day} {test} DATE '{bound}'" for test, bound in ((">=", first), ("<=", last)) if bound]
-    events = events.filter(f"{moment} IS NOT NULL", bounds)
+    events = events.filter(f"isfinite({moment})", bounds)
     seen = {
         part: f"max((isodow({moment}) {_DAYS[days]} AND hour({moment}) {_SLOTS[slot]})::INTEGER)"
         for part, (days, slot) in parts.items()

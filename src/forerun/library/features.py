@@ -55,7 +55,9 @@ def complete(values: Iterable[str]) -> str:
 def point(values: Iterable[str]) -> str:
     """SQL for a list of the values, which is NULL unless they are complete."""
     values = list(values)
-    return f"CASE WHEN {complete(values)} THEN [{', '.join(values)}]::DOUBLE[] END"
+    # DuckDB's list_distance raises for a NULL entry even in a row that CASE or a filter has left out.
+    entries = ", ".join(f"coalesce({value}, 0)" for value in values)
+    return f"CASE WHEN {complete(values)} THEN [{entries}]::DOUBLE[] END"
 
 
 def beside(rows: Table, values: Iterable[str], model: Table) -> Table:
