@@ -32,6 +32,17 @@ def test_kmeans_is_a_step_of_forerun_toml(folder):
     assert folder.run() == {}
 
 
+def test_missing_values_and_few_rows_do_not_break_the_fused_plan(folder):
+    folder.write("data/points.csv", "id,x,y\n1,9,0\n2,,1\n3,0,5\n")
+    folder.steps(kinds="select id as stereotype, x, y from points").toml("""
+        [steps]
+        a = { operator = "kmeans", inputs = ["points"], args = { columns = ["x", "y"], k = 4 } }
+        b = { operator = "pca", inputs = ["points"], args = { columns = ["x", "y"] } }
+        c = { operator = "stereotype_classification", inputs = ["points", "kinds"] }
+    """).run()
+    assert [[row[-1] is None for row in folder.rows(name)] for name in "abc"] == [[False, True, False]] * 3
+
+
 def test_a_bad_argument_in_forerun_toml_is_named_with_its_line(folder):
     folder.write("data/profiles.csv", "id,mornings,nights\n1,9,0\n")
     folder.toml(SEGMENTS % 0)

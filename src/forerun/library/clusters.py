@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from forerun.api.operators import operator, step
 from forerun.api.session import mistake
 from forerun.api.table import Table, sql
 from forerun.library import arguments
-from forerun.library.features import POINT, as_lists, beside, complete, coordinates, finished, point, stacked
+from forerun.library.features import (
+    GAP,
+    POINT,
+    as_lists,
+    beside,
+    complete,
+    coordinates,
+    entries,
+    finished,
+    point,
+    stacked,
+)
 from forerun.library.metadata import FEATURES, INTO, SEED, described
 from forerun.sql import quoting
 
@@ -19,21 +30,21 @@ if TYPE_CHECKING:
 _MOST_SPELLED_CENTRES = 128
 
 
-def _nearest(rows: Table, values: Iterable[str], centres: Table, into: str, within: float | None = None) -> Table:
+def _nearest(rows: Table, values: Collection[str], centres: Table, into: str, within: float | None = None) -> Table:
     """The rows with the `label` of the nearest `centre`. The least label wins a tie."""
     placed = rows.select("*", f"{point(values)} AS {POINT}")
-    pairs = placed.select(point=POINT).filter("point IS NOT NULL").distinct().join(centres, how="cross")
+    pairs = rows.filter(complete(values)).select(point=entries(values)).distinct().join(centres, how="cross")
     best = pairs.group_by("point").agg(best="min({distance: list_distance(point, centre), label: label})")
     best = best if within is None else best.filter(f"best.distance <= {within:.17e}")
     labels = best.select(f"point AS {POINT}", 'best.label AS "forerun label"')
     return finished(placed.join(labels, "forerun point", "left"), rows, **{into: '"forerun label"'})
 
 
-def _nearest_of_few(rows: Table, values: Iterable[str], centres: Table, into: str, k: int) -> Table:
+def _nearest_of_few(rows: Table, values: Collection[str], centres: Table, into: str, k: int) -> Table:
     """The same for centres labelled from 0 to at most k - 1, in one pass over the rows."""
     distances = ", ".join(f'list_distance({POINT}, "forerun centres"[{at + 1}])' for at in range(k))
     working = beside(rows, values, centres.agg('list(centre ORDER BY label) AS "forerun centres"'))
-    label = f"CASE WHEN {POINT} IS NOT NULL THEN list_position([{distances}], least({distances})) - 1 END"
+    label = f"list_position([{distances}], least({distances})) - 1 + {GAP}"
     return finished(working, rows, **{into: label})
 
 
@@ -125,6 +136,6 @@ def stereotype_classification(
     own, theirs = (coordinates(table, arguments.names(table, "columns", columns)) for table in (profiles, stereotypes))
     if len(own) != len(theirs):
         raise mistake(f"a profile has {len(own)} numbers in those columns, but a stereotype has {len(theirs)}")
-    centres = stereotypes.select(label=label, centre=point(theirs.values())).filter("centre IS NOT NULL")
+    centres = stereotypes.filter(complete(theirs.values())).select(label=label, centre=entries(theirs.values()))
     reach = None if within is None else arguments.positive("within", within)
     return _nearest(profiles, own.values(), centres, label, reach)

@@ -8,7 +8,7 @@ from typing import Any
 from forerun.api.operators import step
 from forerun.api.table import Table
 from forerun.library import arguments
-from forerun.library.features import POINT, beside, complete, coordinates, finished
+from forerun.library.features import GAP, POINT, beside, complete, coordinates, finished
 from forerun.library.metadata import FEATURES, described
 from forerun.sql import quoting
 
@@ -72,7 +72,7 @@ def pca(rows: Table, columns: Sequence[str], k: int | None = None) -> tuple[Tabl
     # Centring before multiplying keeps the digits of a column whose mean dwarfs its spread.
     centred = [f'{value} - "forerun means"[{at}]' for at, value in enumerate(values.values(), 1)]
     working = beside(rows, centred, model)
-    scores = {f"pc{at}": f'list_dot_product({POINT}, "forerun loadings"[{at}])' for at in range(1, k + 1)}
+    scores = {f"pc{at}": f'list_dot_product({POINT}, "forerun loadings"[{at}]) + {GAP}' for at in range(1, k + 1)}
     named = [f"{loading} AS {quoting.name(name)}" for loading, name in zip(loadings, values, strict=True)]
     components = found.select('("row" + 1)::INTEGER AS component', "variance", "share", named)
     return finished(working, rows, **scores), components.sort("component")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from forerun.api.session import mistake
@@ -19,6 +19,8 @@ NUMBERS = (
 )
 _NUMBER = rf"(?:{'|'.join(NUMBERS)})(?:\(\d+, ?\d+\))?"
 POINT = '"forerun point"'
+GAP = '"forerun gap"'
+"""0, or NULL where the point is not complete. Adding it leaves DuckDB free to share terms, which CASE does not."""
 
 
 def is_sparse(table: Table, column: str) -> bool:
@@ -52,17 +54,23 @@ def complete(values: Iterable[str]) -> str:
     return " AND ".join(f"isfinite({value})" for value in values) or "true"
 
 
-def point(values: Iterable[str]) -> str:
+def entries(values: Iterable[str]) -> str:
+    """SQL for a list of the values, with 0 for NULL.
+
+    DuckDB's `list_distance` raises for a NULL entry even in a row that is left out, and for a list made by CASE.
+    """
+    return f"[{', '.join(f'coalesce({value}, 0)' for value in values)}]::DOUBLE[]"
+
+
+def point(values: Collection[str]) -> str:
     """SQL for a list of the values, which is NULL unless they are complete."""
-    values = list(values)
-    # DuckDB's list_distance raises for a NULL entry even in a row that CASE or a filter has left out.
-    entries = ", ".join(f"coalesce({value}, 0)" for value in values)
-    return f"CASE WHEN {complete(values)} THEN [{entries}]::DOUBLE[] END"
+    return f"CASE WHEN {complete(values)} THEN {entries(values)} END"
 
 
-def beside(rows: Table, values: Iterable[str], model: Table) -> Table:
-    """Each row with the columns of the one row of `model`, and with `values` as its `POINT`."""
-    return sql(f"SELECT *, {point(values)} AS {POINT} FROM t CROSS JOIN m", t=rows, m=model)
+def beside(rows: Table, values: Collection[str], model: Table) -> Table:
+    """Each row with the columns of the one row of `model`, `values` as its `POINT`, and `GAP`."""
+    own = f"{entries(values)} AS {POINT}, CASE WHEN {complete(values)} THEN 0 END AS {GAP}"
+    return sql(f"SELECT *, {own} FROM t CROSS JOIN m", t=rows, m=model)
 
 
 def finished(working: Table, rows: Table, **added: str) -> Table:
