@@ -115,6 +115,10 @@ class Generator:
         """How many joins went into each table, so that none grows large."""
         self.used = 0
 
+    def makers(self):
+        common = [self.filter] * 3 + [self.join, self.aggregate] * 4 + [self.project, self.subquery] * 2
+        return [*common, self.window, self.set_operation, self.top, self.distinct, self.guarded_cast, self.lists]
+
     def pipeline(self):
         rng, steps = self.rng, {}
         sizes = {
@@ -123,9 +127,7 @@ class Generator:
             "dims": rng.choice([0, 4, 6, 6]),
         }
         sources = {name: random_rows(rng, name, count) for name, count in sizes.items()}
-        makers = [self.filter] * 3 + [self.join, self.aggregate] * 4 + [self.project, self.subquery] * 2
-        makers += [self.window, self.set_operation, self.top, self.distinct, self.guarded_cast, self.lists]
-        recipes = []
+        makers, recipes = self.makers(), []
         for number in range(rng.randint(3, 10)):
             if recipes and rng.random() < 0.25:  # nearly an earlier step, for sharing to find
                 maker, table, shape = rng.choice(recipes)

@@ -14,6 +14,7 @@ from types import FrameType
 from forerun.errors import ForerunError, Place, RunError
 
 _MOST_FRAMES = 8
+_RUNS_STEPS = "forerun.run.lifting"
 
 
 class CodeFailed(RunError):
@@ -43,10 +44,10 @@ def place_at(path: str, line: int) -> Place:
 
 
 def caller() -> Place | None:
-    """The line of the user's code that is running."""
+    """The line of the user's code that is running. The program that started a project's run does not count."""
     frame: FrameType | None = sys._getframe(1)
     while frame and not is_users(frame.f_code.co_filename):
-        frame = frame.f_back
+        frame = None if frame.f_globals.get("__name__") == _RUNS_STEPS else frame.f_back
     return place_at(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 

@@ -64,6 +64,7 @@ SCALARS = {
     "@('Europe/Rome', moment)": "timezone",
     "@(j, j, j)": "make_date make_time",
     "@(2020, j, j, j, j, x)": "make_timestamp",
+    "@([id, 1], [2, g]), @(CASE WHEN b THEN [1.5] END, [2])": "list_distance list_dot_product",
     "@() * x": "pi",
     '@(a := i, "b c" := s)': "struct_pack",
     "@(r, 'b')": "struct_extract",

@@ -36,7 +36,7 @@ import pytest
         ("[steps.one]\nchecks = []", "this version has no checks", 2),
         ("[workflows.w]\nschedule = 'continuous'", "this version has no schedules", 2),
         ("[engines.shop]\ntype = 'postgres'", "this version has no choice of engines", 1),
-        ("[steps.segments]\noperator = 'kmeans'", "this version has no library", 2),
+        ("[steps.segments]\noperator = 'none'", 'no operator named "none"', 2),
         ("[steps.one]\nto = { engine = 'shop' }", "expected text, got a table", 2),
     ],
 )

@@ -24,7 +24,7 @@ TOTAL = "select sum(amount) from orders"
         ({"steps/bad.sql": "from 'gone.csv'"}, "gone.csv*bad.sql"),
         ({"steps/bad.sql": "from previous.total"}, "this version*previous rows"),
         ({"steps/bad.sql": "select 1".encode("utf-16")}, "not UTF-8*bad.sql"),
-        ({"steps/bad.py": ""}, "SQL steps only"),
+        ({"steps/bad.py": "def f(:"}, "importing steps/bad.py failed*bad.py:1:7"),
         ({"macros/m.sql": "create table t (a int)"}, "only CREATE MACRO*m.sql:1:1"),
         (
             {"macros/m.sql": "create macro a() as b(); create macro b() as a()", "steps/x.sql": "select a()"},

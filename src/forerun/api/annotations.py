@@ -36,6 +36,7 @@ _ARROW = {
     "Date32Array": types.DATE,
     "TimestampArray": types.TIMESTAMP,
 }
+_UNIONS = (typing.Union, python_types.UnionType)
 _FRAMES = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "fr": "forerun"}
 
 
@@ -48,7 +49,7 @@ def annotation_of(function: Callable[..., Any], name: str) -> Any:
         raise ProjectError(f"{function.__name__} has no annotation for {what}", definition_of(function), hint)
     try:
         return eval(found, inspect.unwrap(function).__globals__) if isinstance(found, str) else found
-    except NameError:
+    except (NameError, SyntaxError, AttributeError):
         return found
 
 
@@ -58,11 +59,8 @@ def frame_kind(annotation: Any) -> str | None:
         found = re.fullmatch(r"(\w+)\.(?:DataFrame|Table)", annotation)
         return _FRAMES.get(found[1], found[1]) if found else None
     library = getattr(annotation, "__module__", "").partition(".")[0]
-    return (
-        library
-        if library in _FRAMES.values() and getattr(annotation, "__name__", "") in ("DataFrame", "Table")
-        else None
-    )
+    is_table = getattr(annotation, "__name__", "") in ("DataFrame", "Table")
+    return library if is_table and library in _FRAMES.values() else None
 
 
 def is_arrow(annotation: Any) -> bool:
@@ -73,39 +71,43 @@ def is_arrow(annotation: Any) -> bool:
 
 def is_optional(annotation: Any) -> bool:
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
-    return (
-        is_optional(args[0])
-        if origin is typing.Annotated
-        else origin in (typing.Union, python_types.UnionType) and type(None) in args
-    )
+    if origin is typing.Annotated:
+        return is_optional(args[0])
+    return origin in _UNIONS and type(None) in args
+
+
+def _struct(annotation: Any) -> str | None:
+    fields = {name: sql_type(each) for name, each in typing.get_type_hints(annotation, include_extras=True).items()}
+    listed = ", ".join(f"{quoting.name(name)} {type}" for name, type in fields.items())
+    return None if None in fields.values() else f"STRUCT({listed})"
 
 
 def sql_type(annotation: Any) -> str | None:
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
         return next((arg for arg in args[1:] if isinstance(arg, str)), None) or sql_type(args[0])
-    if origin in (typing.Union, python_types.UnionType):
+    if origin in _UNIONS:
         found = {sql_type(arg) for arg in args if arg is not type(None)}
         return types.DOUBLE if found == {types.DOUBLE, types.BIGINT} else found.pop() if len(found) == 1 else None
     if origin is typing.Literal:
         return sql_type(type(args[0]))
+    if origin in (typing.Required, typing.NotRequired):
+        return sql_type(args[0])
     if origin is list:
         return (item := sql_type(args[0])) and f"{item}[]"
     if typing.is_typeddict(annotation):
-        fields = {name: sql_type(each) for name, each in typing.get_type_hints(annotation).items()}
-        return (
-            None
-            if None in fields.values()
-            else f"STRUCT({', '.join(f'{quoting.name(n)} {t}' for n, t in fields.items())})"
-        )
+        return _struct(annotation)
     return _ARROW.get(annotation.__name__) if is_arrow(annotation) else _SCALARS.get(annotation)
 
 
 def spelled(type: Any) -> str | None:
     """A DuckDB type as DuckDB prints it, from any spelling or from a Python type. None where there is no such type."""
+    text = type if isinstance(type, str) else sql_type(type)
+    if not text or text in _SCALARS.values():
+        return text or None
     import duckdb
 
     try:
-        return str(duckdb.sqltype(text)) if (text := type if isinstance(type, str) else sql_type(type)) else None
+        return str(duckdb.sqltype(text))
     except duckdb.Error:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, NoReturn, TypeVar, overload
 
 from forerun.api.annotations import annotation_of, is_arrow, is_optional, spelled, sql_type
 from forerun.engines.python.signature import ANY, Signature
@@ -15,6 +15,27 @@ F = TypeVar("F", bound=Callable[..., Any])
 MARK = "__forerun__"
 declared: dict[str, Signature] = {}
 """The latest function of each lower-case name, for scripts."""
+
+
+def _parameters(code: Callable[..., Any]) -> dict[str, Any]:
+    """The annotations of those that SQL passes."""
+    everything = inspect.signature(code).parameters.values()
+    passed = [each for each in everything if each.kind is not each.KEYWORD_ONLY or each.default is each.empty]
+    if any(each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in passed):
+        raise ProjectError(f"SQL passes {code.__name__} a fixed number of arguments, by position", definition_of(code))
+    return {each.name: annotation_of(code, each.name) for each in passed}
+
+
+def _parameter_type(code: Callable[..., Any], name: str, annotation: Any) -> str:
+    if is_arrow(annotation) and not sql_type(annotation):
+        return ANY
+    return spelled(annotation) or _refuse(code, f'the parameter "{name}"')
+
+
+def _refuse(code: Callable[..., Any], what: str) -> NoReturn:
+    hint = "use bool, int, float, str, bytes, a date or time, a list or a TypedDict\n"
+    hint += 'or name a DuckDB type: Annotated[Decimal, "DECIMAL(9,2)"]'
+    raise ProjectError(f"{what} of {code.__name__} has no type in SQL", definition_of(code), hint)
 
 
 @overload
@@ -39,27 +60,19 @@ def function(
     """
 
     def declare(code: F) -> F:
-        place, parameters = definition_of(code), inspect.signature(code).parameters.values()
-        given = {
-            p.name: annotation_of(code, p.name)
-            for p in parameters
-            if p.kind is not p.KEYWORD_ONLY or p.default is p.empty
-        }
-        if any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters if p.name in given):
-            raise ProjectError(f"SQL passes {code.__name__} a fixed number of arguments, by position", place)
+        given = _parameters(code)
         result = annotation_of(code, "return") if returns is None else returns
-        found = {
-            name: spelled(each) or (ANY if is_arrow(each) and not sql_type(each) else None)
-            for name, each in (*given.items(), ("", result))
-        }
-        for name in (name for name, type in found.items() if type is None or (type == ANY and not name)):
-            what = f'the parameter "{name}"' if name else "the result"
-            hint = 'use bool, int, float, str, bytes, a date or time, a list or a TypedDict; or name a DuckDB type: Annotated[Decimal, "DECIMAL(9,2)"]'
-            raise ProjectError(f"{what} of {code.__name__} has no type in SQL", place, hint)
-        *types, last = (type or "" for type in found.values())
-        is_batched = batch or any(map(is_arrow, given.values()))
-        takes_null = tuple(map(is_optional, given.values()))
-        signature = Signature(code.__name__, code, place, tuple(types), last, takes_null, is_batched, pure, cost)
+        signature = Signature(
+            name=code.__name__,
+            call=code,
+            place=definition_of(code),
+            parameters=tuple(_parameter_type(code, name, each) for name, each in given.items()),
+            result=spelled(result) or _refuse(code, "the result"),
+            takes_null=tuple(map(is_optional, given.values())),
+            batched=batch or any(map(is_arrow, given.values())),
+            pure=pure,
+            cost=cost,
+        )
         declared[code.__name__.lower()] = signature
         setattr(code, MARK, lambda: signature)
         return code

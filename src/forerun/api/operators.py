@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypedDict, Unpack, overload
 
 from forerun.api.annotations import annotation_of, frame_kind, spelled
 from forerun.api.session import current, mistake
-from forerun.api.table import Table, Texts, listed, read
+from forerun.api.table import Table, Texts, is_table, listed, read
 from forerun.errors import ProjectError, did_you_mean
 from forerun.frames import definition_of
 from forerun.plan.foreign import Schema, Traits
 
+Code = Callable[..., Any]
 Columns = Mapping[str, Any]
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 class Operator:
@@ -25,9 +27,9 @@ class Operator:
         code: Callable[..., Any],
         *,
         is_lazy: bool,
-        outputs: Sequence[str],
-        category: str,
-        meta: Mapping[str, Any] | None,
+        outputs: Texts = (),
+        category: str = "other",
+        meta: Mapping[str, Any] | None = None,
         traits: Traits = Traits(),  # noqa: B008
         columns: Any = None,
         generated: Columns | None = None,
@@ -35,9 +37,11 @@ class Operator:
     ) -> None:
         functools.update_wrapper(self, code)
         self.code, self.name, self.place, self.is_lazy = code, code.__name__, definition_of(code), is_lazy
-        self.outputs, self.category, self.meta = tuple(outputs) or (self.name,), category, meta or {}
+        self.outputs, self.category, self.meta = tuple(listed([outputs])) or (self.name,), category, meta or {}
         self.traits, self.pure, self._columns, self._generated = traits, pure, columns, generated or {}
         self.signature = inspect.signature(code)
+        if any(each.kind not in _NAMED for each in self.signature.parameters.values()):
+            raise ProjectError(f"{self.name} is given its inputs and arguments by name, so each needs one", self.place)
         kinds = {name: frame_kind(annotation_of(code, name)) for name in self.signature.parameters}
         self.inputs = {name: kind for name, kind in kinds.items() if kind}
         """The library whose table each input is handed as."""
@@ -59,9 +63,8 @@ class Operator:
             raise mistake(f"{self.name} is {str(error).removeprefix('is ')}") from None
         if not self.is_lazy and not any(isinstance(given.get(name), Table) for name in self.inputs):
             return self.code(*args, **keywords)
-        tables = self.build(
-            [read(given[name]) for name in self.inputs], {k: v for k, v in given.items() if k in self.arguments}
-        )
+        arguments = {name: value for name, value in given.items() if name in self.arguments}
+        tables = self.build([read(given[name]) for name in self.inputs], arguments)
         return tuple(tables) if len(tables) > 1 else tables[0]
 
     def build(self, inputs: Sequence[Table], arguments: Mapping[str, Any]) -> list[Table]:
@@ -74,20 +77,18 @@ class Operator:
         elif isinstance(result, Mapping) and result.keys() == set(self.outputs):
             result = [result[name] for name in self.outputs]
         elif not isinstance(result, tuple | list) or len(result) != len(self.outputs):
-            raise ProjectError(
-                f"{self.name} declares the outputs {', '.join(self.outputs)}, but does not give those", self.place
-            )
+            message = f"{self.name} declares the outputs {', '.join(self.outputs)}, but does not give those"
+            raise ProjectError(message, self.place, "return a tuple in that order, or a dict with those keys")
         return [self._table(each) for each in result]
 
     def _table(self, result: Any) -> Table:
-        if isinstance(result, Table) or hasattr(type(result), "__arrow_c_stream__"):
+        if is_table(result):
             return read(result)
         if hasattr(result, "term"):
             return read(result.to_table())
         what = "None" if result is None else f"a {type(result).__name__}"
-        raise ProjectError(
-            f"step {self.name} gives {what}, not a table", self.place, "return a fr.Table or a fr.Matrix"
-        )
+        hint = "return a fr.Table or a fr.Matrix"
+        raise ProjectError(f"step {self.name} gives {what}, not a table", self.place, hint)
 
     def declared(self, inputs: Sequence[Schema], arguments: Mapping[str, Any]) -> tuple[tuple[Schema, ...], bool]:
         """For each output, the columns whose types are declared; and whether those are all its columns."""
@@ -99,9 +100,8 @@ class Operator:
             columns = [self._generated if columns is None else columns] * len(self.outputs)
         elif isinstance(columns, Mapping):
             columns = [columns.get(name, {}) for name in self.outputs]
-        return tuple(
-            tuple((name, self._type(type)) for name, type in each.items()) for each in columns
-        ), self._columns is not None
+        schemas = tuple(tuple((name, self._type(type)) for name, type in each.items()) for each in columns)
+        return schemas, self._columns is not None
 
     def _type(self, type: Any) -> str:
         if not (found := spelled(type)):
@@ -111,22 +111,13 @@ class Operator:
     def tree(self) -> dict[str, Any]:
         """Its metadata. What `meta` holds is merged into it."""
         engine, way = ("duckdb", "plan") if self.is_lazy else ("python", next(iter(self.inputs.values()), "python"))
-        arguments = {
-            name: {
-                "type": each.annotation
-                if isinstance(each.annotation, str)
-                else inspect.formatannotation(each.annotation)
-            }
-            | ({} if each.default is each.empty else {"default": each.default})
-            for name, each in self.arguments.items()
-        }
         own = {
             "name": self.name,
             "description": (inspect.getdoc(self.code) or "").partition("\n")[0],
             "category": self.category,
             "inputs": list(self.inputs),
             "outputs": list(self.outputs),
-            "arguments": arguments,
+            "arguments": {name: _argument_tree(each) for name, each in self.arguments.items()},
             "properties": {name: value for name, value in self.traits._asdict().items() if value},
             "implementations": {engine: way},
         }
@@ -136,30 +127,51 @@ class Operator:
         return f"<{'step' if self.is_lazy else 'operator'} {self.name}({', '.join(self.signature.parameters)})>"
 
 
+def _argument_tree(parameter: inspect.Parameter) -> dict[str, Any]:
+    annotation = parameter.annotation
+    tree = {"type": annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)}
+    return tree if parameter.default is parameter.empty else {**tree, "default": parameter.default}
+
+
 def _merged(tree: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    both = {
-        k: _merged(tree[k], v) for k, v in more.items() if isinstance(v, Mapping) and isinstance(tree.get(k), Mapping)
-    }
-    return {**tree, **more, **both}
+    branches = [key for key in more if isinstance(more[key], Mapping) and isinstance(tree.get(key), Mapping)]
+    return {**tree, **more, **{key: _merged(tree[key], more[key]) for key in branches}}
 
 
-def operator(
-    code: Callable[..., Any] | None = None,
-    /,
-    *,
-    outputs: Sequence[str] = (),
-    partition_by: Texts = (),
-    order_by: Texts = (),
-    rowwise: bool = False,
-    reads: Texts | None = None,
-    generates: Texts | Columns | None = None,
-    columns: Columns | Callable[..., Any] | None = None,
-    cost: float | None = None,
-    selectivity: float | None = None,
-    pure: bool = True,
-    category: str = "other",
-    meta: Mapping[str, Any] | None = None,
-) -> Any:
+class StepOptions(TypedDict, total=False):
+    outputs: Texts
+    category: str
+    meta: Mapping[str, Any] | None
+
+
+class OperatorOptions(StepOptions, total=False):
+    partition_by: Texts
+    order_by: Texts
+    rowwise: bool
+    reads: Texts | None
+    generates: Texts | Columns | None
+    columns: Columns | Callable[..., Any] | None
+    cost: float | None
+    selectivity: float | None
+    pure: bool
+
+
+def _checked(options: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    for name in options.keys() - known:
+        hint = did_you_mean(name, known) or f"there are: {', '.join(known)}"
+        raise mistake(f'no option named "{name}"', hint)
+    return dict(options)
+
+
+def _names(given: Texts | Columns | None) -> tuple[str, ...] | None:
+    return None if given is None else tuple(listed([list(given) if isinstance(given, Mapping) else given]))
+
+
+@overload
+def operator(code: Code, /, **options: Unpack[OperatorOptions]) -> Operator: ...
+@overload
+def operator(**options: Unpack[OperatorOptions]) -> Callable[[Code], Operator]: ...
+def operator(code: Code | None = None, /, **options: Unpack[OperatorOptions]) -> Any:
     """Makes a step of a function from data frames to a data frame. Its parameters name its inputs.
 
     ```python
@@ -168,36 +180,30 @@ def operator(
         return readings.assign(level=readings["value"].rolling(7, min_periods=1).mean())
     ```
     """
-    generated = generates if isinstance(generates, Mapping) else None
-    read_names, made = (
-        None if names is None else tuple(listed([list(names) if isinstance(names, Mapping) else names]))
-        for names in (reads, generates)
-    )
+    rest = _checked(options, OperatorOptions.__annotations__)
+    generates = rest.pop("generates", None)
     traits = Traits(
-        tuple(listed([partition_by])), tuple(listed([order_by])), rowwise, read_names, made, cost, selectivity
+        partition=_names(rest.pop("partition_by", None)) or (),
+        order=_names(rest.pop("order_by", None)) or (),
+        rowwise=rest.pop("rowwise", False),
+        reads=_names(rest.pop("reads", None)),
+        generates=_names(generates),
+        cost=rest.pop("cost", None),
+        selectivity=rest.pop("selectivity", None),
     )
-    make = functools.partial(
-        Operator,
-        is_lazy=False,
-        outputs=outputs,
-        category=category,
-        meta=meta,
-        traits=traits,
-        columns=columns,
-        generated=generated,
-        pure=pure,
-    )
+    generated = generates if isinstance(generates, Mapping) else None
+
+    def make(code: Code) -> Operator:
+        return Operator(code, is_lazy=False, traits=traits, generated=generated, **rest)
+
     return make(code) if code else make
 
 
-def step(
-    code: Callable[..., Any] | None = None,
-    /,
-    *,
-    outputs: Sequence[str] = (),
-    category: str = "other",
-    meta: Mapping[str, Any] | None = None,
-) -> Any:
+@overload
+def step(code: Code, /, **options: Unpack[StepOptions]) -> Operator: ...
+@overload
+def step(**options: Unpack[StepOptions]) -> Callable[[Code], Operator]: ...
+def step(code: Code | None = None, /, **options: Unpack[StepOptions]) -> Any:
     """Makes a step of a function that builds a `Table` from others, so that the optimizer sees all of it.
 
     ```python
@@ -206,5 +212,9 @@ def step(
         return orders.filter("year >= 2020")
     ```
     """
-    make = functools.partial(Operator, is_lazy=True, outputs=outputs, category=category, meta=meta)
+    rest = _checked(options, StepOptions.__annotations__)
+
+    def make(code: Code) -> Operator:
+        return Operator(code, is_lazy=True, **rest)
+
     return make(code) if code else make

@@ -28,12 +28,13 @@ class Forms(NamedTuple):
     written: Query
 
 
+Others = Callable[[str], Forms | None]
+
+
 class Session(Protocol):
     is_script: bool
 
-    def select(
-        self, sql: str, inputs: Mapping[str, Forms], others: Callable[[str], Forms | None] | None = None
-    ) -> Forms:
+    def select(self, sql: str, inputs: Mapping[str, Forms], others: Others | None = None) -> Forms:
         """`others` is asked for any other table that `sql` names."""
 
     def read(self, source: Any, options: Mapping[str, Any]) -> Forms:

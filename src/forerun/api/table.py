@@ -26,9 +26,11 @@ _SHOWN_ROWS = 10
 
 def listed(texts: Iterable[Texts]) -> list[str]:
     """Each argument may be a text or a list of them."""
-    found = [text for each in texts for text in (each if isinstance(each, list | tuple) else [each])]
-    if wrong := [text for text in found if not isinstance(text, str)]:
-        raise mistake(f"a column or an expression is SQL text, not {wrong[0]!r}")
+    found: list[str] = []
+    for text in (text for each in texts for text in (each if isinstance(each, list | tuple) else [each])):
+        if not isinstance(text, str):
+            raise mistake(f"a column or an expression is SQL text, not {text!r}")
+        found.append(text)
     return found
 
 
@@ -69,16 +71,22 @@ class Table(Fetchable):
     def _values(self, texts: Iterable[Texts], named: Mapping[str, str]) -> list[str]:
         """A column's name needs no quotes, whatever it holds."""
         own = {name.lower() for name in self.columns}
-        values = [
-            quoting.name(text) if text.lower() in own else f"{text}\n" for text in listed([*texts, *named.values()])
-        ]
+        given = listed([*texts, *named.values()])
+        # The line break ends a comment.
+        values = [quoting.name(text) if text.lower() in own else f"{text}\n" for text in given]
         labels = [""] * (len(values) - len(named)) + [f" AS {quoting.name(name)}" for name in named]
         return [value + label for value, label in zip(values, labels, strict=True)]
 
+    def _all_of(self, conditions: Iterable[Texts]) -> str:
+        return " AND ".join(f"({condition})" for condition in self._values(conditions, {})) or "true"
+
     def _next(self, head: str, tail: str = "", order: Literal["keep", "drop", "make"] = "keep") -> Table:
+        if not head:
+            raise mistake("a table needs at least one column")
         alias = quoting.name(self._name)
         nested = self._sorted if order == "keep" else None
-        sql = f"SELECT {head} FROM {f'({nested.sql}) AS ' if nested else ''}{alias} {tail}\n"
+        source = f"({nested.sql}) AS {alias}" if nested else alias
+        sql = f"SELECT {head} FROM {source} {tail}\n"
         inputs = nested.inputs if nested else {self._name: self.forms}
         sorted_as = _Sorted(sql, inputs) if nested or order == "make" else None
         return Table(self.session, self.session.select(sql, inputs), self._name, sorted_as)
@@ -89,7 +97,7 @@ class Table(Fetchable):
 
     def filter(self, *conditions: Texts) -> Table:
         """The rows for which all the conditions hold."""
-        return self._next("*", f"WHERE {' AND '.join(f'({c})' for c in self._values(conditions, {})) or 'true'}")
+        return self._next("*", f"WHERE {self._all_of(conditions)}")
 
     def select(self, *values: Texts, **named: str) -> Table:
         """Only these columns and expressions: `select("id", net="amount - tax")`."""
@@ -100,20 +108,25 @@ class Table(Fetchable):
         own = {name.lower() for name in self.columns}
         changed = self._values((), {name: text for name, text in named.items() if name.lower() in own})
         added = self._values((), {name: text for name, text in named.items() if name.lower() not in own})
-        return self._next(", ".join(["*" + f" REPLACE ({', '.join(changed)})" * bool(changed), *added]))
+        kept = f"* REPLACE ({', '.join(changed)})" if changed else "*"
+        return self._next(", ".join([kept, *added]))
 
     def drop(self, *names: Texts) -> Table:
+        """Without these columns."""
         gone = {self.column(name) for name in listed(names)}
         return self.select([name for name in self.columns if name not in gone])
 
     def rename(self, names: Mapping[str, str] | None = None, **more: str) -> Table:
         """From old names to new ones: `rename(amount="gross")`."""
         new = {self.column(old): name for old, name in {**(names or {}), **more}.items()}
-        return self._next(
-            ", ".join(f"{quoting.name(old)} AS {quoting.name(new.get(old, old))}" for old in self.columns)
-        )
+        names_after = [new.get(old, old) for old in self.columns]
+        if len({name.lower() for name in names_after}) < len(names_after):
+            raise mistake("two columns would have one name", ", ".join(names_after))
+        pairs = zip(self.columns, names_after, strict=True)
+        return self._next(", ".join(f"{quoting.name(old)} AS {quoting.name(name)}" for old, name in pairs))
 
     def group_by(self, *keys: Texts, **named: str) -> Grouped:
+        """`group_by("region", day="sold::date")`, to be followed by `agg`."""
         return Grouped(self, self._values(keys, named))
 
     def agg(self, *values: Texts, **named: str) -> Table:
@@ -125,27 +138,32 @@ class Table(Fetchable):
         return self._next("*", f"ORDER BY {', '.join(self._values(keys, {}))}", "make")
 
     def limit(self, count: int, offset: int = 0) -> Table:
+        """At most `count` rows, after skipping `offset`."""
         return self._next("*", f"LIMIT {count:d} OFFSET {offset:d}")
 
     def distinct(self) -> Table:
+        """Each row once."""
         return self._next("DISTINCT *", order="drop")
 
     def join(self, other: Table, on: Texts = (), how: How = "inner") -> Table:
-        """`on` names columns that both have, or is a condition. In that, a table goes by its name, or by its `alias`."""
+        """`on` names columns that both have, or is a condition, in which a table goes by its name or its `alias`."""
+        other = read(other)
         if how not in _JOINS or (how == "cross") == bool(on):
             raise mistake(f"a join needs on=, and how= one of: {', '.join(_JOINS)}", "only a cross join has no on=")
         left, right = (self._name, other._name) if self._name.lower() != other._name.lower() else ("l", "r")
         keys, own = listed([on]), {name.lower() for name in (*self.columns, *other.columns)}
-        if all(key.lower() in own or key.isidentifier() for key in keys):
-            link = f"USING ({', '.join(quoting.name(self.column(other.column(key))) for key in keys)})" * bool(keys)
+        if not keys:
+            link = ""
+        elif all(key.lower() in own or key.isidentifier() for key in keys):
+            link = f"USING ({', '.join(quoting.name(self.column(other.column(key))) for key in keys)})"
         else:
-            link = f"ON {' AND '.join(f'({key})' for key in self._values(keys, {}))}"
+            link = f"ON {self._all_of(keys)}"
         sql = f"SELECT * FROM {quoting.name(left)} {how} JOIN {quoting.name(right)} {link}"
         return Table(self.session, self.session.select(sql, {left: self.forms, right: other.forms}), self._name)
 
     def union(self, *others: Table) -> Table:
         """The rows of all, repeated ones too. Columns are matched by name."""
-        inputs = {f"t{at}": table.forms for at, table in enumerate((self, *others))}
+        inputs = {f"t{at}": read(table).forms for at, table in enumerate((self, *others))}
         sql = " UNION ALL BY NAME ".join(f"FROM {name}" for name in inputs)
         return Table(self.session, self.session.select(sql, inputs), self._name)
 
@@ -170,22 +188,30 @@ class Table(Fetchable):
     def __repr__(self) -> str:
         if not self.session.is_script:
             return f"Table({', '.join(f'{name} {type}' for name, type in self.schema.items())})"
-        shown = self.limit(_SHOWN_ROWS + 1)
-        return shown._fetch(
-            lambda rows: str(rows.limit(_SHOWN_ROWS)).rstrip() + "\n(more rows)" * (len(rows) > _SHOWN_ROWS)
-        )
+        return self.limit(_SHOWN_ROWS + 1)._fetch(_shown)
+
+
+def _shown(rows: duckdb.DuckDBPyRelation) -> str:
+    text = str(rows.limit(_SHOWN_ROWS)).rstrip()
+    return f"{text}\n(more rows)" if len(rows) > _SHOWN_ROWS else text
 
 
 class Grouped:
+    """A table and the keys to group it by."""
+
     def __init__(self, table: Table, keys: Sequence[str]) -> None:
         self._table, self._keys = table, keys
 
     def agg(self, *values: Texts, **named: str) -> Table:
         """The keys and these aggregates, for each group: `agg(total="sum(amount)")`."""
         groups = ", ".join(str(at) for at, _ in enumerate(self._keys, 1)) or "()"
-        return self._table._next(
-            ", ".join([*self._keys, *self._table._values(values, named)]), f"GROUP BY {groups}", "drop"
-        )
+        head = ", ".join([*self._keys, *self._table._values(values, named)])
+        return self._table._next(head, f"GROUP BY {groups}", "drop")
+
+
+def is_table(value: object) -> bool:
+    """Whether it is a `Table` or a data frame."""
+    return isinstance(value, Table) or hasattr(type(value), "__arrow_c_stream__")
 
 
 def read(source: Any, **options: Any) -> Table:
@@ -195,7 +221,10 @@ def read(source: Any, **options: Any) -> Table:
     orders = fr.read("orders.csv", columns={"zip": "varchar"})
     ```
     """
-    return source if isinstance(source, Table) else Table(session := current(), session.read(source, options))
+    if isinstance(source, Table):
+        return source
+    session = current()
+    return Table(session, session.read(source, options))
 
 
 def sql(text: str, /, **tables: Any) -> Table:
@@ -206,12 +235,14 @@ def sql(text: str, /, **tables: Any) -> Table:
     ```
     """
     session, frame = current(), sys._getframe(1)
-    frame = frame.f_back or frame if frame.f_globals["__name__"] == "forerun" else frame
-    variables = {name.lower(): value for name, value in (*frame.f_globals.items(), *frame.f_locals.items())}
+    if frame.f_globals.get("__name__") == "forerun" and frame.f_back:
+        frame = frame.f_back
+    variables = {**frame.f_globals, **frame.f_locals}
 
     def variable(name: str) -> Forms | None:
-        value = variables.get(name.lower())
-        return read(value).forms if isinstance(value, Table) or hasattr(type(value), "__arrow_c_stream__") else None
+        found = [value for own, value in variables.items() if own.lower() == name.lower() and is_table(value)]
+        exact = variables.get(name)
+        return read(exact if is_table(exact) else found[-1]).forms if found else None
 
     return Table(session, session.select(text, {name: read(table).forms for name, table in tables.items()}, variable))
 

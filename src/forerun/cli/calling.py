@@ -102,6 +102,7 @@ def _interruptible() -> Iterator[None]:
 
     def stop(number: int, frame: object) -> NoReturn:
         signals.append(number)
+        signal.signal(number, signal.SIG_DFL)  # a second one also ends code that is blocked; a kill loses nothing
         raise KeyboardInterrupt
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}

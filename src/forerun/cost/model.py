@@ -198,8 +198,8 @@ class CostModel:
         inputs = [self.cardinalities.size(child) for child in until_shared(node)]
         seen = size.rows if isinstance(node, Join | SidedJoin) or not inputs else inputs[0].rows
         work = {"node": 1.0, "compute": seen * expression_work(node.expressions)}
-        if calls := list(python_calls(node.expressions)):
-            each = sum(_LEAST_CALL_SECONDS + self.cardinalities.call_seconds(call, node) for call in calls)
+        if foreign := list(python_calls(node.expressions)):
+            each = sum(_LEAST_CALL_SECONDS + self.cardinalities.call_seconds(call, node) for call in foreign)
             tested = max([seen, *(below.rows for below in inputs)])
             work["python"] = tested * each / _MICROSECOND
         if size.unskipped < 1:

@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from forerun.incremental.deltas import Change, Delta, Recompute, Touched, pinned
 from forerun.incremental.groups import touched_keys
 from forerun.incremental.narrowing import Narrower
+from forerun.optimize.rules.columns import Pruner
+from forerun.plan.expressions import Literal
 from forerun.plan.foreign import Apply, Feed, Foreign, Linear
-from forerun.plan.nodes import Node, SetOperation
+from forerun.plan.nodes import Node, SetOperation, Shared, projected
 from forerun.plan.terms import Term
+from forerun.plan.traverse import everything, replaced, stamp, walk
 
 
 def needs_all(node: Foreign) -> str:
     subject = f"operator {node.name}" if isinstance(node, Apply) else "a matrix operation"
     return f"{subject} needs all the rows of an input that changed"
+
+
+def with_narrow_operators(root: Node, may_narrow: Callable[[Apply], bool]) -> Node:
+    """A state holds all the columns of its node, so an operator loses those that `root` does not need beforehand."""
+    operators = [node for node in walk([root]) if isinstance(node, Apply) and node.traits.reads is not None]
+    for node in filter(may_narrow, reversed(operators)):
+        pruner, marked = Pruner(), Shared(node)
+        pruner.whole(replaced(root, {node: marked}, everything))
+        needed = sorted(pruner.used[marked].union(range(node.start(0))))
+        if needed and len(needed) < node.width:
+            narrow = pruner.exactly(node.over([Shared(child) for child in node.inputs]), needed)
+            narrow = replaced(narrow, {Shared(child): child for child in node.inputs})
+            places = dict(zip(needed, narrow.columns, strict=True))
+            padded = projected(narrow, [places.get(at, Literal(type, None)) for at, type in enumerate(node.types)])
+            root = replaced(root, {node: stamp(padded, node.step)}, everything)
+    return root
 
 
 def recomputed_partitions(node: Apply, inputs: Sequence[Change], narrower: Narrower) -> Delta:

@@ -14,18 +14,16 @@ from forerun.incremental.deltas import Recompute, over_leaves, picked
 from forerun.incremental.forms import Form, can_compare, forms_of, totals_of
 from forerun.incremental.normal import Normalizer
 from forerun.incremental.strategies import Moment, Strategy
-from forerun.incremental.surroundings import is_filtered_later, operators_above, shows_keys
+from forerun.incremental.surroundings import is_filtered_later, operators_above, paired, picks_among_ties, shows_keys
 from forerun.optimize.rules.aggregates import rolled_up
 from forerun.plan.expressions import digest
 from forerun.plan.foreign import Apply, Foreign, Linear, runs_python
 from forerun.plan.nodes import (
     Aggregate,
-    Filter,
     Join,
     Limit,
     Node,
     Opaque,
-    Project,
     Scan,
     SetOperation,
     Shared,
@@ -46,6 +44,7 @@ _ASKED = "--incremental was given"
 _LEAF = "state "
 _GROWTH = 0.01
 _LATE = 0.3
+_WORTH_SPARING_SECONDS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,20 +60,6 @@ class State:
     def leaf(self) -> Scan:
         schema = tuple(zip(numbered(self.definition.width), self.definition.types, strict=True))
         return Scan(_LEAF + self.key, f"state of {self.definition.step}", schema, step=self.definition.step)
-
-
-def _paired(root: Node, earlier: Node) -> dict[Node, Node] | None:
-    """The node of `earlier` in the place of each of `root`, if the two have one shape."""
-    found, stack = dict[Node, Node](), [(root, earlier)]
-    while stack:
-        node, was = stack.pop()
-        if type(node) is not type(was) or node.types != was.types or len(node.inputs) != len(was.inputs):
-            return None
-        if node not in found:
-            stack += zip(node.inputs, was.inputs, strict=True)
-        if found.setdefault(node, was) != was:
-            return None
-    return found
 
 
 class Layout:
@@ -101,7 +86,7 @@ class Layout:
         may_add &= bool(self._strategy) or self._is_large(root, through_states=True)
         if not (may_add or self._stored):
             return root, earlier
-        pairs = _paired(root, earlier)
+        pairs = paired(root, earlier)
         readers: dict[Node, list[Node]] = defaultdict(list)
         for node in walk([root]) if may_add else ():
             for child in node.inputs:
@@ -111,7 +96,7 @@ class Layout:
             node = rebuilt(raw, [now for now, _ in inputs])
             raw_was = pairs[raw] if pairs else raw
             was = rebuilt(raw_was, [before for _, before in inputs])
-            if can_compare(raw) and (isinstance(raw, Aggregate | Opaque | Limit | Foreign) or _picks_among_ties(raw)):
+            if can_compare(raw) and (isinstance(raw, Aggregate | Opaque | Limit | Foreign) or picks_among_ties(raw)):
                 with suppress(Recompute):
                     found = self._kept(raw, node, raw_was, was)
                     return found or (may_add and self._added(raw, node, readers, root)) or (node, was)
@@ -182,18 +167,17 @@ class Layout:
         """Not where a state would keep later filters and joins from sparing it rows."""
         form, above = forms_of(node)["rows"], operators_above(raw, readers)
         if isinstance(raw, Linear) and raw.is_packed:
-            return (
-                (form, "a delta's sums can be added to it" if raw.is_sum else "its loop is costly") if above else None
-            )
-        is_parted = isinstance(raw, Apply) and raw.traits.partition
-        if not (above or (is_parted and not shows_keys(raw, readers))) or is_filtered_later(raw, readers):
+            why = "a delta's sums can be added to it" if raw.is_sum else "its loop is costly"
+            return (form, why) if above else None
+        hides_keys = isinstance(raw, Apply) and raw.traits.partition and not shows_keys(raw, readers)
+        if not (above or hides_keys) or is_filtered_later(raw, readers):
             return None
         if raw.inputs and raw.carried(0) and not self._strategy:
-            rows, joins = (
-                self._model.rows(self._expanded(raw)),
-                [reader for reader in above if isinstance(reader, Join | SidedJoin)],
-            )
-            if rows > FEW_ROWS / 10 and any(2 * self._model.rows(self._expanded(join)) < rows for join in joins):
+            rows = self._model.rows(self._expanded(raw))
+            joins = [reader for reader in above if isinstance(reader, Join | SidedJoin)]
+            seconds = rows * (raw.traits.cost or 0) if isinstance(raw, Apply) else 0
+            is_costly = rows > FEW_ROWS / 10 or seconds > _WORTH_SPARING_SECONDS
+            if is_costly and any(2 * self._model.rows(self._expanded(join)) < rows for join in joins):
                 return None
         return form, "it is computed in Python"
 
@@ -232,7 +216,7 @@ class Layout:
             if self._strategy:
                 return form, _ASKED
             body = self._normalizer.simplified(self._expanded(form.stored))
-            rows, is_needed = self._model.rows(body), leaves_choices(node) or _picks_among_ties(node)
+            rows, is_needed = self._model.rows(body), leaves_choices(node) or picks_among_ties(node)
             if rows > _MANY_GROUPS and not is_needed and any(map(self._reaches_below, above)):
                 continue
             storing, computing = writing(self._model, rows, body.types), self._model.cost(body)
@@ -322,11 +306,3 @@ class Layout:
         return 2 * storing < joining and joining + storing < _MOST_EXTRA_FOR_A_VIEW * self._model.cost(
             self._expanded(reader)
         )
-
-
-def _picks_among_ties(node: Node) -> bool:
-    """A filter over a window that may number tied rows either way."""
-    below = node.input if isinstance(node, Filter) else None
-    while isinstance(below, Project):
-        below = below.input
-    return isinstance(below, Window) and leaves_choices(below)

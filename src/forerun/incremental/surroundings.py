@@ -11,7 +11,9 @@ from forerun.plan.nodes import (
     Filter,
     Node,
     Project,
+    Window,
 )
+from forerun.plan.properties import leaves_choices
 
 _MOST_PATHS = 200
 
@@ -53,3 +55,25 @@ def shows_keys(node: Apply, readers: Mapping[Node, list[Node]]) -> bool:
             values = tuple(substitute(value, values) for value in above.values)
         top = readers.get(above, [])
     return not top and len(node.outputs) == 1 and set(node.columns[: node.start(0)]) <= set(values)
+
+
+def paired(root: Node, earlier: Node) -> dict[Node, Node] | None:
+    """The node of `earlier` in the place of each of `root`, if the two have one shape."""
+    found, stack = dict[Node, Node](), [(root, earlier)]
+    while stack:
+        node, was = stack.pop()
+        if type(node) is not type(was) or node.types != was.types or len(node.inputs) != len(was.inputs):
+            return None
+        if node not in found:
+            stack += zip(node.inputs, was.inputs, strict=True)
+        if found.setdefault(node, was) != was:
+            return None
+    return found
+
+
+def picks_among_ties(node: Node) -> bool:
+    """A filter over a window that may number tied rows either way."""
+    below = node.input if isinstance(node, Filter) else None
+    while isinstance(below, Project):
+        below = below.input
+    return isinstance(below, Window) and leaves_choices(below)

@@ -33,7 +33,7 @@ _PARTIAL = _names(
     ilike_escape not_ilike_escape ~~~ levenshtein jaro_winkler_similarity date_trunc datetrunc date_part datepart
     date_diff datediff date_sub datesub last_day strftime strptime time_bucket make_date make_time make_timestamp
     to_timestamp epoch_ms epoch_us epoch_ns timezone to_years to_quarters to_months to_weeks to_days to_hours
-    to_minutes to_seconds to_milliseconds to_microseconds"""
+    to_minutes to_seconds to_milliseconds to_microseconds list_distance list_dot_product"""
 )
 
 STRICT = _TOTAL | _PARTIAL

@@ -14,6 +14,7 @@ import duckdb
 from forerun.api.operators import Operator
 from forerun.api.session import Forms
 from forerun.engines.duckdb import scratch_table
+from forerun.engines.python.operators import Body, NoRows
 from forerun.errors import ProjectError, RunError, did_you_mean
 from forerun.frames import CodeFailed
 from forerun.optimize.rules.reduction import Reducer
@@ -34,14 +35,15 @@ _PROBED_ROWS = 100
 
 
 def _digest(operator: Operator, arguments: Mapping[str, Any]) -> str:
-    """Of what it is given, and of what it closes over."""
+    """Of what it is given, and of what tells it from another that the same code has made."""
     import cloudpickle
 
+    code: Any = operator.code
     try:
-        held = [cell.cell_contents for cell in operator.code.__closure__ or ()]
-        pickled = cloudpickle.dumps(
-            (operator.code.__module__, operator.code.__qualname__, sorted(arguments.items()), held)
-        )
+        held = [cell.cell_contents for cell in code.__closure__ or ()], code.__defaults__, code.__kwdefaults__
+        is_local = "<" in code.__qualname__
+        own = code.__module__, code.__qualname__, code.__code__.co_firstlineno if is_local else 0
+        pickled = cloudpickle.dumps((own, sorted(arguments.items()), held))
     except Exception:
         pickled = os.urandom(8)
     return blake2b(pickled, digest_size=12).hexdigest()
@@ -50,15 +52,11 @@ def _digest(operator: Operator, arguments: Mapping[str, Any]) -> str:
 def _check_columns(operator: Operator, node: Apply) -> None:
     traits, names = node.traits, node.names
     everywhere = [name for some in names for name in some]
-    for wanted, among in (
-        (traits.partition, names[0] if names else ()),
-        ((*traits.order, *(traits.reads or ())), everywhere),
-    ):
-        for name in (name for name in wanted if not positions(among, [name])):
-            hint = did_you_mean(name, among) or f"it is given: {', '.join(among)}"
-            raise ProjectError(
-                f'operator {node.name} declares the column "{name}", which its input lacks', operator.place, hint
-            )
+    wanted = [(name, names[0]) for name in traits.partition]
+    for name, among in (*wanted, *((name, everywhere) for name in (*traits.order, *(traits.reads or ())))):
+        if not positions(among, [name]):
+            message = f'operator {node.name} declares the column "{name}", which its input lacks'
+            raise ProjectError(message, operator.place, did_you_mean(name, among) or f"it is given: {', '.join(among)}")
     types = {tuple(node.inputs[at].types[i] for i in node.keys(at)) for at in range(len(names)) if node.keys(at)}
     if len(types) > 1:
         message = f"operator {node.name} is partitioned by columns whose types differ between its inputs"
@@ -78,9 +76,8 @@ def _outputs(node: Apply, rows: Node) -> list[Query]:
             key if (key := keys.get(name.lower())) and key.type == type else rows.columns[at]
             for at, (name, type) in enumerate(schema, node.start(output))
         ]
-        queries.append(
-            Query(stamp(projected(filtered(rows, own), values), node.step), tuple(name for name, _ in schema))
-        )
+        names = tuple(name for name, _ in schema)
+        queries.append(Query(stamp(projected(filtered(rows, own), values), node.step), names))
     return queries
 
 
@@ -90,9 +87,8 @@ def _discovered(session: StepSession, node: Apply, inputs: Sequence[Query]) -> t
     try:
         found = relations.python.discover(node, [standalone(Query(query.rows, ())) for query in inputs], table)
     except duckdb.Error as error:
-        raise RunError(
-            f"operator {node.name} failed: {Complaint.of(error).message}", relations.python.bodies[node.version].place
-        ) from None
+        message = f"operator {node.name} failed: {Complaint.of(error).message}"
+        raise RunError(message, relations.python.bodies[node.version].place) from None
     ((rows,),) = relations.connection.execute(f"SELECT count(*) FROM {table}").fetchall()
     return found, relations.stored(table, node.name, rows, tuple(zip(numbered(found.width), found.types, strict=True)))
 
@@ -117,40 +113,62 @@ def _probed(session: StepSession, node: Apply) -> tuple[Schema, ...] | None:
     return None
 
 
-def applied(
-    session: StepSession, operator: Operator, inputs: Sequence[Forms], arguments: Mapping[str, Any]
-) -> list[Forms]:
-    from forerun.engines.python.operators import Body
-
-    lifter, given = session.lifter, _digest(operator, arguments)
-    schemas, relations = [forms.query.schema for forms in inputs], lifter.relations
-    declared, is_whole = operator.declared(schemas, arguments)
+def _node(session: StepSession, operator: Operator, inputs: Sequence[Forms], given: str) -> Apply:
+    """With no columns yet."""
     is_fresh = session.is_script or not operator.pure
     version = key_of(session.version, given, os.urandom(8) if is_fresh else "")
     names = tuple(forms.query.names for forms in inputs)
     rows = tuple(session.chosen(forms).rows for forms in inputs)
     node = Apply(rows, operator.name, version, names, (), operator.traits, step=session.step.name)
     _check_columns(operator, node)
+    return node
+
+
+def _lazily(node: Apply, inputs: Sequence[Forms], outputs: tuple[Schema, ...]) -> list[Forms]:
+    optimized, written = (replace(node, outputs=outputs).over([forms[at].rows for forms in inputs]) for at in (0, 1))
+    return list(map(Forms, _outputs(optimized, optimized), _outputs(written, written)))
+
+
+def _undeclared(session: StepSession, node: Apply, inputs: Sequence[Forms], key: str) -> list[Forms]:
+    """`key` is what its columns are remembered under."""
+    lifter, memory = session.lifter, session.lifter.relations.columns
+    outputs = remembered = None if session.is_script else memory.get(key)
+    if lifter.as_written or session.is_script:
+        outputs = None
+    elif outputs is None and (node.traits.partition or node.traits.rowwise):
+        outputs = _probed(session, node)
+    if outputs is not None:
+        lifter.has_guessed = True
+        found = _lazily(node, inputs, outputs)
+    else:
+        try:
+            node, stored = _discovered(session, node, [forms.query for forms in session.compute(inputs)])
+        except NoRows:
+            if remembered is None:
+                raise
+            return _lazily(node, inputs, remembered)
+        outputs, found = node.outputs, [Forms(query, query) for query in _outputs(node, stored)]
+    if outputs != remembered and not session.is_script:
+        memory.put(key, outputs)
+        memory.save()
+    return found
+
+
+def applied(
+    session: StepSession, operator: Operator, inputs: Sequence[Forms], arguments: Mapping[str, Any]
+) -> list[Forms]:
+    """One relation for each output."""
+    given, schemas = _digest(operator, arguments), [forms.query.schema for forms in inputs]
+    declared, declares_all = operator.declared(schemas, arguments)
+    node = _node(session, operator, inputs, given)
 
     def call(*frames: Any) -> Any:
         return operator.code(**dict(zip(operator.inputs, frames, strict=True)), **arguments)
 
     kinds: Any = tuple(operator.inputs.values())
-    relations.python.bodies[version] = Body(call, kinds, operator.outputs, operator.place, declared, is_whole)
+    body = Body(call, kinds, operator.outputs, operator.place, declared, declares_all)
+    session.lifter.relations.python.bodies[node.version] = body
+    if declares_all:
+        return _lazily(node, inputs, declared)
     key = key_of(session.step.use.code.digest if session.step.use else "", given, schemas)
-    outputs = declared if is_whole else None
-    if outputs is None and not (lifter.as_written or session.is_script):
-        is_parted = node.traits.partition or node.traits.rowwise
-        outputs = relations.columns.get(key) or (_probed(session, node) if is_parted else None)
-        lifter.has_guessed |= outputs is not None
-    if outputs is None:
-        node, stored = _discovered(session, node, [forms.query for forms in session.compute(inputs)])
-        forms = [Forms(query, query) for query in _outputs(node, stored)]
-    else:
-        node = replace(node, outputs=outputs)
-        both = [node.over([each[at].rows for each in inputs]) for at in (0, 1)]
-        forms = list(map(Forms, *(_outputs(each, each) for each in both)))
-    if not is_whole:
-        relations.columns.put(key, node.outputs)
-        relations.columns.save()
-    return forms
+    return _undeclared(session, node, inputs, key)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +12,7 @@ import pyarrow as pa
 from forerun.cost.statistics import Statistics
 from forerun.engines.duckdb import create_table
 from forerun.engines.python.functions import FAILED, Function
+from forerun.engines.python.interrupts import Interrupts
 from forerun.engines.python.operators import Application, Body
 from forerun.engines.python.signature import Signature
 from forerun.engines.python.workers import Workers
@@ -32,8 +32,8 @@ class Python:
         self.bodies: dict[str, Body] = {}
         """By the version of their nodes."""
         self._turn = threading.Lock()
-        self._thread: int | None = None
-        self._engine.on_interrupt.append(self._interrupt)
+        self._interrupts = Interrupts()
+        self._engine.on_interrupt += [self._interrupts.send, self._workers.close]
         self._engine.on_close.append(self._workers.close)
 
     def declare(self, signature: Signature) -> None:
@@ -42,27 +42,26 @@ class Python:
         if (old := self._functions.get(name)) is None or old.signature is not signature:
             if old:
                 connection.remove_function(old.signature.name)
-            self._functions[name] = self._statistics.functions[name] = Function(signature, connection, self._workers)
+            function = Function(signature, connection, self._workers, self._interrupts)
+            self._functions[name] = self._statistics.functions[name] = function
+
+    def forget_results(self) -> None:
+        """A script may have changed what its functions read since they were last called."""
+        self._workers.forget()
+        for function in self._functions.values():
+            function.forget()
 
     def cause_of(self, error: Exception) -> ForerunError | None:
         """What a function did, where that is why DuckDB failed."""
         return next((f.error for f in self._functions.values() if f"{FAILED}{f.signature.name};" in str(error)), None)
 
-    def _interrupt(self) -> None:
-        thread, self._thread = self._thread, None
-        if thread:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt))
-
     @contextmanager
     def _running(self) -> Iterator[ExitStack]:
-        with self._turn, ExitStack() as stack:
-            self._thread = threading.get_ident()
+        with self._turn, ExitStack() as stack, self._interrupts.reaching():
             try:
                 yield stack
             except (pa.ArrowException, OSError) as error:  # what DuckDB raises midway comes through Arrow's reader
                 raise duckdb.Error(str(error)) from None
-            finally:
-                self._thread = None
 
     def discover(self, node: Apply, selects: Sequence[str], table: str) -> Apply:
         with self._running() as stack:

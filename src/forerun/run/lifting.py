@@ -35,6 +35,7 @@ from forerun.store.shelf import Shelf
 from forerun.store.warehouse import table_of
 
 if TYPE_CHECKING:
+    from forerun.project.python.described import Described
     from forerun.run.foreign import Python
 
 _KEPT_PLANS = 16
@@ -204,9 +205,9 @@ class Lifter:
     def text_over(self, step: Step, inputs: tuple[tuple[str, Schema], ...]) -> Text:
         """The functions that it calls are declared to DuckDB meanwhile."""
         code, called = self._project.code, [each for each in step.code if each.kind == "function" and not step.use]
-        for function in called if code else ():
-            self.relations.python.declare(code.load(function))  # type: ignore[union-attr]
-        versions = tuple((function.name.lower(), code.version(function)) for function in called if code)
+        for signature in map(code.load, called) if code else ():
+            self.relations.python.declare(signature)
+        versions = tuple((function.name.lower(), self.version_of(function, step)) for function in called)
         setup = setup_of(step, self.workflow, self.clock)
         files = list(self._context.inputs.patterns(self.workflow, step))
         volatile = step.volatility or any("://" in path for path in files)
@@ -222,6 +223,14 @@ class Lifter:
         identity = key_of(self.workflow.name, step.name) if volatile else ""
         text = Text(step.name, step.path, step.sql, setup, inputs, identity, sealed, functions=versions)
         return _pivoted_ahead(text, step) if step.references.data_shaped else text
+
+    def version_of(self, code: Described, step: Step) -> str:
+        """Also of what `step` is said to depend on, so that no stored result of the code outlives that."""
+        project = self._project
+        assert project.code
+        said = [listing.version(listing.match_files(project.root, each)) for each in step.settings.depends_on]
+        is_unversioned = step.settings.always or any("://" in each for each in step.settings.depends_on)
+        return key_of(project.code.version(code, is_unversioned), said)
 
     def written(self, text: Text, schema: Schema) -> Query:
         """The step as its text, over the plans of its inputs."""
@@ -240,11 +249,8 @@ class Lifter:
         self._ran_ahead.add(name.lower())
         earlier = set(walk(each.node for each in self.queries.values()))
         query = self._over_settled(query)
-        for node in [
-            node
-            for node in walk([query.node])
-            if node.width and (node in earlier or node != query.node) and depends_on_order(node)
-        ]:
+        choosing = [node for node in walk([query.node]) if node.width and depends_on_order(node)]
+        for node in (node for node in choosing if node in earlier or node != query.node):
             stored = self.sample_now(Query(node, tuple(numbered(node.width))), node.step).node
             self._settled[node] = stored
         self.queries = {key: self._over_settled(each) for key, each in self.queries.items()}

@@ -11,9 +11,12 @@ import duckdb
 from msgspec import structs
 
 from forerun.incremental.costs import Costs
+from forerun.incremental.foreign import with_narrow_operators
 from forerun.incremental.forms import can_compare
 from forerun.incremental.layout import FEW_ROWS, Layout
 from forerun.incremental.normal import Normalizer
+from forerun.optimize.rules.columns import prune_columns
+from forerun.plan.foreign import runs_python
 from forerun.plan.nodes import Node, Query, Scan
 from forerun.plan.traverse import everything, replaced
 from forerun.project.sources.data import SourceData
@@ -109,7 +112,13 @@ class Maintenance:
         """The plan of an output down to the other outputs that it reads, whether or not those are rebuilt now."""
         read = sorted(self._project.upstream([key], stop=leaves.keys()) & leaves.keys()) if leaves else []
         root = lifter.queries[key].node
-        return replaced(root, {lifter.queries[k].rows: leaves[k] for k in read}, everything) if read else root
+        root = replaced(root, {lifter.queries[k].rows: leaves[k] for k in read}, everything) if read else root
+        if not runs_python(root) or prune_columns.__name__ in self._context.options.disable:
+            return root
+        return with_narrow_operators(root, lambda node: self._outputs_over(node.step, lifter.workflow) == 1)
+
+    def _outputs_over(self, step: str, workflow: Workflow) -> int:
+        return len(self._project.downstream([step.lower()]).intersection(workflow.outputs))
 
     def _plan_id(self, root: Node, query: Query) -> str:
         return key_of(self._salt, root.fingerprint, query.names, [(k.expr.key, *k[1:]) for k in query.order])

@@ -48,6 +48,7 @@ class ScriptSession(StepSession):
 
     def compute(self, relations: Sequence[Forms]) -> list[Forms]:
         tables = [scratch_table() for _ in relations]
+        self.lifter.relations.python.forget_results()
 
         def targets(lifter: Lifter) -> list[Target]:
             lifter.parts = self.lifter.parts

@@ -67,7 +67,6 @@ class Inputs:
         for path in (path for references in step.all_references for path in references.files):
             yield from texts_of(path, workflow.params)
         yield from filter(is_file_name, step.given_by_name(workflow.params))
-        yield from (path for code in step.code for path in code.files)
         yield from step.settings.depends_on
 
     def _version(self, pattern: str) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -11,6 +14,7 @@ from forerun.frames import CodeFailed
 from forerun.plan import types
 
 Kind = Literal["pandas", "polars", "pyarrow"]
+FRAMES = "a pandas or Polars DataFrame, or an Arrow table"
 
 
 def as_given(column: str, type: str, kind: Kind) -> str:
@@ -27,6 +31,11 @@ def may_have_been(type: str, was: str) -> bool:
     return (type, was) in ((types.TIMESTAMP, types.DATE), (types.VARCHAR, "UUID"))
 
 
+def _needs_mask(column: pa.ChunkedArray) -> bool:
+    """As floats, large whole numbers would change."""
+    return bool(column.null_count) and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type))
+
+
 def to_frame(rows: pa.Table, kind: Kind) -> Any:
     if kind == "polars":
         import polars
@@ -38,27 +47,90 @@ def to_frame(rows: pa.Table, kind: Kind) -> Any:
 
     frame = rows.to_pandas()
     for name, column in zip(rows.column_names, rows.columns, strict=True):
-        # As floats, large whole numbers would change.
-        if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
-            frame[name] = pandas.array(column.to_pylist())
+        if _needs_mask(column):
+            masked = str(column.type).replace("uint", "UInt").replace("int", "Int").replace("bool", "boolean")
+            frame[name] = pandas.api.types.pandas_dtype(masked).__from_arrow__(column)
     return frame
 
 
+class Cutter:
+    """Frames of parts of `rows`. One conversion serves them all, unless a part's dtypes would then follow the rest."""
+
+    def __init__(self, rows: pa.Table, kind: Kind) -> None:
+        self.rows, self._kind = rows, kind
+
+    @cached_property
+    def _frame(self) -> Any:
+        return to_frame(self.rows, self._kind)
+
+    @cached_property
+    def _is_uniform(self) -> bool:
+        return not any(_needs_mask(column) or pa.types.is_nested(column.type) for column in self.rows.columns)
+
+    def whole(self) -> Any:
+        """One that its receiver may change."""
+        if self._kind == "pandas":
+            return self._frame.reset_index(drop=True)
+        return self._frame.clone() if self._kind == "polars" else self.rows
+
+    def frame(self, start: int, stop: int) -> Any:
+        if self._kind != "pandas":
+            return self._frame.slice(start, stop - start)
+        if self._is_uniform:
+            return self._frame.iloc[start:stop].reset_index(drop=True)
+        return to_frame(self.rows[start:stop], self._kind)
+
+
+def _is(value: object, library: str, kind: str = "DataFrame") -> bool:
+    """Imports nothing."""
+    return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
+
+
+def _held(value: Any) -> Any:
+    """A pandas frame or an Arrow table, or None for what is no data frame. An index counts only where it has a name."""
+    if _is(value, "pandas"):
+        named = [name for name in value.index.names if name is not None and name not in value.columns]
+        return value.reset_index(level=named) if named else value.copy(deep=False)
+    if _is(value, "polars") or _is(value, "polars", "LazyFrame"):
+        return (value if _is(value, "polars") else value.collect()).to_arrow()
+    if isinstance(value, pa.Table):
+        return value
+    return pa.table(value) if hasattr(value, "schema") and hasattr(value, "__arrow_c_stream__") else None
+
+
+def _to_arrow(held: Any) -> pa.Table:
+    if isinstance(held, pa.Table):
+        return held
+    names = ["_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in held.columns]
+    columns = []
+    for name, (_, values) in zip(names, held.items(), strict=True):
+        try:
+            columns.append(pa.array(values, from_pandas=True))
+        except (pa.ArrowException, OverflowError) as error:
+            raise ValueError(f'the column "{name}" has values that no one SQL type holds: {error}') from None
+    return pa.Table.from_arrays(columns, names)
+
+
 def to_table(frame: Any) -> pa.Table | None:
-    """None for what is no data frame. A pandas index counts only where it has a name."""
-    library = next((kind.__module__.partition(".")[0] for kind in type(frame).__mro__ if "Frame" in kind.__name__), "")
-    if library == "pandas":
-        frame = frame.reset_index(
-            level=[name for name in frame.index.names if name is not None and name not in frame.columns]
-        )
-        return pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False).replace_schema_metadata()
-    if library == "polars":
-        return frame.lazy().collect().to_arrow()
-    return pa.table(frame) if isinstance(frame, pa.Table | pa.RecordBatch | pa.RecordBatchReader) else None
+    """None for what is no data frame."""
+    return None if (held := _held(frame)) is None else _to_arrow(held)
 
 
-def to_tables(result: Any, outputs: Sequence[str], subject: str) -> list[pa.Table]:
-    """One for each of an operator's outputs."""
+def to_tables(frames: Sequence[Any]) -> Iterator[pa.Table]:
+    """The rows of what `outputs_of` gave, in order. Like pandas frames are converted together, which is far quicker."""
+
+    def shape(frame: Any) -> object:
+        return None if isinstance(frame, pa.Table) else (frame.columns.tolist(), frame.dtypes.tolist())
+
+    for found, alike in groupby(frames, shape):
+        if found is None:
+            yield from alike
+        else:
+            yield _to_arrow(sys.modules["pandas"].concat(list(alike), ignore_index=True))
+
+
+def outputs_of(result: Any, outputs: Sequence[str], subject: str) -> list[Any]:
+    """A pandas frame or an Arrow table for each of an operator's outputs."""
     if len(outputs) < 2:
         result = [result]
     elif isinstance(result, Mapping) and result.keys() == set(outputs):
@@ -66,16 +138,10 @@ def to_tables(result: Any, outputs: Sequence[str], subject: str) -> list[pa.Tabl
     elif not isinstance(result, tuple | list) or len(result) != len(outputs):
         hint = "return a tuple in that order, or a dict with those keys"
         raise CodeFailed(f"{subject} declares the outputs {', '.join(outputs)}, but does not give those", hint=hint)
-    tables = []
-    for frame in result:
-        if (table := to_table(frame)) is None:
-            hint = "return a pandas or Polars DataFrame, or an Arrow table"
-            raise CodeFailed(
-                f"{subject} gives {'None' if frame is None else f'a {type(frame).__name__}'}, not a table", hint=hint
-            )
-        if len({name.lower() for name in table.column_names}) < table.num_columns:
-            raise CodeFailed(
-                f"{subject} gives two columns of one name", hint=f"it gives: {', '.join(table.column_names)}"
-            )
-        tables.append(table)
-    return tables
+    frames = []
+    for value in result:
+        if (frame := _held(value)) is None:
+            what = "None" if value is None else f"a {type(value).__name__}"
+            raise CodeFailed(f"{subject} gives {what}, not a table", hint=f"return {FRAMES}")
+        frames.append(frame)
+    return frames

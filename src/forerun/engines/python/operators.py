@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from itertools import groupby, pairwise
+from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
-from forerun.engines.arrow import INCOMING, from_numbers, offer, to_numbers
-from forerun.engines.duckdb import DuckDB, create_table, scratch_table
+from forerun.engines.arrow import INCOMING, from_numbers, offer
+from forerun.engines.duckdb import DuckDB, create_table
 from forerun.engines.python import dataframes
+from forerun.engines.python.partitions import BATCH_ROWS, NO_ROWS, Partitions
 from forerun.errors import Place
 from forerun.frames import CodeFailed, Misguessed, blamed
 from forerun.plan import types
@@ -24,8 +24,11 @@ from forerun.sql.binder import schema_of
 from forerun.sql.diagnostics import Complaint
 from forerun.sql.generate import numbered
 
-_BATCH_ROWS = 1 << 17
 _NUMBER = "forerun partition"
+_ROWS_PER_FRAME = 100
+"""What a frame takes in memory beside its rows."""
+Held = list[tuple[int, list[Any]]]
+"""For some calls, the number of the partition and a frame for each output."""
 
 
 @dataclass(frozen=True)
@@ -41,155 +44,106 @@ class Body:
     declares_all: bool
 
 
-def _grouped(reader: pa.RecordBatchReader) -> Iterator[tuple[int, pa.Table]]:
-    """The rows of each number in the last column, by which they are sorted."""
-
-    def runs() -> Iterator[tuple[int, pa.RecordBatch]]:
-        for batch in reader:
-            numbers, rest = to_numbers(batch.columns[-1], 0, np.int64), batch.remove_column(batch.num_columns - 1)
-            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1), len(numbers)]):
-                yield int(numbers[start]), rest.slice(start, stop - start)
-
-    for number, some in groupby(runs(), lambda run: run[0]):
-        yield number, pa.Table.from_batches([batch for _, batch in some])
+class NoRows(CodeFailed):
+    """An operator failed on the empty input that it was given only to learn its columns."""
 
 
 class Application:
     """`selects` give the inputs, with numbered columns."""
 
     def __init__(self, engine: DuckDB, node: Apply, body: Body, selects: Sequence[str], stack: ExitStack) -> None:
-        self._engine, self._node, self._body, self._stack = engine, node, body, stack
-        self._selects, self._connection = list(selects), stack.enter_context(engine.working())
-        self._keys = ""
-
-    def _staged(self, select: str) -> str:
-        self._connection.execute(f"CREATE TABLE {(table := scratch_table())} AS {select}").fetchall()
-        self._stack.callback(self._connection.execute, f"DROP TABLE {table}")
-        return table
-
-    def _read(self, position: int, source: str, first: str = "", last: str = "") -> pa.RecordBatchReader:
-        node, kind = self._node, self._body.kinds[position]
-        names, columns = node.names[position], [f"t.{name}" for name in numbered(node.inputs[position].width)]
-        values = [
-            f"{dataframes.as_given(column, type, kind)} AS {quoting.name(name)}"
-            for column, type, name in zip(columns, node.inputs[position].types, names, strict=True)
-        ]
-        order = ", ".join(filter(None, [first, *(columns[i] for i in positions(names, node.traits.order)), last]))
-        select = f"SELECT {', '.join([*values, *filter(None, [first])])} FROM {source}" + f" ORDER BY {order}" * bool(
-            order
-        )
-        return self._stack.enter_context(self._engine.working()).sql(select).to_arrow_reader(_BATCH_ROWS)
-
-    def _arguments(self) -> Iterator[tuple[int, list[pa.Table]]]:
-        """For each call, the number of its partition and its inputs. With no rows at all, there is one for number 0."""
-        node = self._node
-        parted = {at: node.keys(at) for at in range(len(node.inputs)) if node.keys(at)}
-        tables = {at: self._staged(self._selects[at]) for at in parted}
-        if parted:
-            keys = " UNION ALL ".join(
-                f"SELECT {', '.join(f'c{i}' for i in parted[at])} FROM {tables[at]}" for at in parted
-            )
-            names = ", ".join(numbered(len(parted[0])))
-            distinct = f"SELECT DISTINCT * FROM ({keys}) AS t({names})"
-            self._keys = self._staged(f"SELECT *, row_number() OVER (ORDER BY {names}) AS number FROM ({distinct})")
-        readers = []
-        for at, select in enumerate(self._selects):
-            on = " AND ".join(f"t.c{i} IS NOT DISTINCT FROM k.c{j}" for j, i in enumerate(parted.get(at, ())))
-            joined = (f"{tables[at]} AS t JOIN {self._keys} AS k ON {on}", "k.number", "t.rowid") if on else ()
-            readers.append(self._read(at, *joined or [f"({select}) AS t"]))
-        streamed = {0} if node.traits.rowwise else parted.keys()
-        given = [
-            pa.Table.from_batches([], reader.schema.remove(len(reader.schema) - 1) if at in parted else reader.schema)
-            if at in streamed
-            else reader.read_all()
-            for at, reader in enumerate(readers)
-        ]
-        is_first = True
-        for batch in readers[0] if node.traits.rowwise else ():
-            is_first = False
-            yield 1, [pa.Table.from_batches([batch]), *given[1:]]
-        groups = {at: _grouped(readers[at]) for at in parted}
-        waiting = {at: found for at in groups if (found := next(groups[at], None))}
-        while waiting:
-            number, is_first = min(number for number, _ in waiting.values()), False
-            due = {at: waiting.pop(at)[1] for at in list(waiting) if waiting[at][0] == number}
-            yield number, [due.get(at, whole) for at, whole in enumerate(given)]
-            waiting |= {at: found for at in due if (found := next(groups[at], None))}
-        if is_first:
-            yield int(not streamed), given
-
-    def _results(self, wants_columns: bool) -> Iterator[list[pa.Table]]:
-        body, subject = self._body, f"operator {self._node.name}"
-        for number, inputs in self._arguments():
-            if not number and not wants_columns:
-                return
-            try:
-                result = body.call(*map(dataframes.to_frame, inputs, body.kinds))
-                tables = dataframes.to_tables(result, body.outputs, subject)
-            except (Exception, SystemExit) as error:
-                raise blamed(error, subject, body.place) from None
-            tables = tables if number else [table.slice(0, 0) for table in tables]
-            yield [table.append_column(_NUMBER, from_numbers(np.full(len(table), number))) for table in tables]
-
-    def _batches(self, at_once: bool) -> Iterator[list[pa.Table]]:
-        held: list[list[pa.Table]] = []
-        rows = 0
-        for tables in self._results(at_once):
-            held.append(tables)
-            if (rows := rows + 100 + sum(map(len, tables))) > _BATCH_ROWS and not at_once:
-                yield self._joined(held)
-                held, rows = [], 0
-        if held:
-            yield self._joined(held)
-
-    def _joined(self, held: list[list[pa.Table]]) -> list[pa.Table]:
-        joined = []
-        for tables in zip(*held, strict=True):
-            filled = [table for table in tables if len(table)] or [max(tables, key=lambda table: table.num_columns)]
-            if len({frozenset(table.column_names) for table in filled}) > 1:
-                raise self._wrong("gives other columns for some of its partitions than for others")
-            try:
-                joined.append(pa.concat_tables(filled, promote_options="permissive"))
-            except pa.ArrowException as error:
-                raise self._wrong("gives a column with values of different kinds", str(error)) from None
-        return joined
+        self._node, self._body, self._subject = node, body, f"operator {node.name}"
+        self._partitions = Partitions(engine, node, body.kinds, selects, stack)
+        self._connection = stack.enter_context(engine.working())
+        self._given = {
+            name.lower(): type
+            for names, rows in reversed(list(zip(node.names, node.inputs, strict=True)))
+            for name, type in zip(names, rows.types, strict=True)
+        }
 
     def _wrong(self, what: str, hint: str = "") -> CodeFailed:
-        return CodeFailed(f"operator {self._node.name} {what}", self._body.place, hint)
+        return CodeFailed(f"{self._subject} {what}", self._body.place, hint)
+
+    def _called(self, number: int, frames: Sequence[Any]) -> list[Any]:
+        try:
+            return dataframes.outputs_of(self._body.call(*frames), self._body.outputs, self._subject)
+        except (Exception, SystemExit) as error:
+            failure = blamed(error, self._subject, self._body.place)
+            if number != NO_ROWS:
+                raise failure from None
+            hint = "its input has no rows, so it was called on none to learn its columns: declare them with columns="
+            raise NoRows(failure.message, failure.place, hint) from None
+
+    def _batches(self, at_once: bool) -> Iterator[list[pa.Table]]:
+        """The rows of each output, with the number of their partition."""
+        held: Held = []
+        size = 0
+        for number, frames in self._partitions.calls(at_least_one=at_once):
+            held.append((number, outputs := self._called(number, frames)))
+            size += _ROWS_PER_FRAME + sum(map(len, outputs))
+            if size > BATCH_ROWS and not at_once:
+                yield [self._joined(held, output) for output in range(len(outputs))]
+                held, size = [], 0
+        if held:
+            yield [self._joined(held, output) for output in range(len(self._body.outputs))]
+
+    def _joined(self, held: Held, output: int) -> pa.Table:
+        frames = [outputs[output] for _, outputs in held]
+        filled = [frame for frame in frames if len(frame)] or [max(frames, key=lambda frame: frame.shape[1])]
+        try:
+            tables = list(dataframes.to_tables(filled))
+            for names in (shapes := dict.fromkeys(tuple(table.column_names) for table in tables)):
+                if len({name.lower() for name in names}) < len(names):
+                    raise self._wrong("gives two columns of one name", f"it gives: {', '.join(names)}")
+            if len(set(map(frozenset, shapes))) > 1:
+                hint = "\n".join(f"({', '.join(names)})" for names in list(shapes)[:2])
+                raise self._wrong("gives other columns for some of its partitions than for others", hint)
+            rows = pa.concat_tables(tables, promote_options="permissive")
+        except (pa.ArrowException, ValueError) as error:
+            raise self._wrong("gives a column with values of different kinds", str(error)[:300]) from None
+        if held[0][0] == NO_ROWS or not rows.num_columns:
+            rows, numbers = rows[:0], np.zeros(0, np.int64)
+        else:
+            numbers = np.repeat([number for number, _ in held], list(map(len, frames)))
+        return rows.append_column(_NUMBER, from_numbers(numbers))
 
     def _arrived(self, rows: pa.Table, output: int) -> Schema:
         """Puts `rows` into the table `arrived`, and gives the columns that they have for the steps."""
-        offer(self._connection, rows)
-        self._connection.execute(f"CREATE OR REPLACE TEMP TABLE arrived AS FROM {INCOMING}")
-        node, declared = self._node, {name.lower(): type for name, type in self._body.declared[output]}
-        given = {
-            n.lower(): t
-            for names, c in zip(node.names, node.inputs, strict=True)
-            for n, t in zip(names, c.types, strict=True)
-        }
+        try:
+            offer(self._connection, rows)
+            self._connection.execute(f"CREATE OR REPLACE TEMP TABLE arrived AS FROM {INCOMING}")
+        except (duckdb.NotImplementedException, duckdb.InvalidInputException) as error:
+            raise self._wrong("gives a column that SQL has no type for", Complaint.of(error).message) from None
+        declared = {name.lower(): type for name, type in self._body.declared[output]}
         found = [(name, type) for name, type in schema_of(self._connection, "arrived") if name != _NUMBER]
-        names = [name.lower() for name, _ in found]
-        if self._body.declares_all and len(rows) and set(names) != set(self._expected(output) or declared):
-            wanted = ", ".join(self._expected(output) or declared)
-            raise self._wrong(f"gives the columns ({', '.join(names)}), but declares ({wanted})")
-        for name in [*(node.traits.generates or ()), *declared] if len(rows) and len(self._body.outputs) < 2 else ():
-            if name.lower() not in names and not self._body.declares_all:
-                raise self._wrong(f'declares that it generates "{name}", but gives ({", ".join(names)})')
-        schema = []
-        for name, type in found:
-            is_blank = rows[name].null_count == len(rows) and pa.types.is_null(rows[name].type)
-            if wanted := declared.get(name.lower(), ""):
-                if not self._converts(name, type, wanted):
-                    raise self._wrong(f'declares "{name}" as {wanted}, but gives {type} values that are not')
-            elif is_blank:
-                wanted = given.get(name.lower(), types.VARCHAR)
-            elif dataframes.may_have_been(type, was := given.get(name.lower(), "")) and self._converts(name, type, was):
-                wanted = was
-            schema.append((name, wanted or type))
-        return tuple(schema)
+        if len(rows):
+            self._check_names([name.lower() for name, _ in found], output)
+        return tuple(
+            (name, self._type(name, type, declared.get(name.lower()), pa.types.is_null(field.type)))
+            for (name, type), field in zip(found, rows.schema, strict=False)
+        )
 
-    def _expected(self, output: int) -> list[str]:
-        return [name.lower() for name, _ in self._node.outputs[output]] if self._node.outputs else []
+    def _check_names(self, names: Sequence[str], output: int) -> None:
+        node, body, given = self._node, self._body, ", ".join(names)
+        if body.declares_all:
+            wanted = [name.lower() for name, _ in (node.outputs or body.declared)[output]]
+            if set(names) != set(wanted):
+                raise self._wrong(f"gives the columns ({given}), but declares ({', '.join(wanted)})")
+        elif len(body.outputs) == 1:
+            for name in node.traits.generates or ():
+                if name.lower() not in names:
+                    raise self._wrong(f'declares that it generates "{name}", but gives ({given})')
+
+    def _type(self, name: str, type: str, declared: str | None, is_blank: bool) -> str:
+        """That of a column that has arrived as `type`."""
+        if declared:
+            if not self._converts(name, type, declared):
+                raise self._wrong(f'declares "{name}" as {declared}, but gives {type} values that are not')
+            return declared
+        was = self._given.get(name.lower(), "")
+        if is_blank:
+            return was or types.VARCHAR
+        return was if dataframes.may_have_been(type, was) and self._converts(name, type, was) else type
 
     def _converts(self, name: str, type: str, wanted: str) -> bool:
         """Whether the column's values stay what they are."""
@@ -203,15 +157,15 @@ class Application:
         return int(self._connection.execute(f"SELECT count(*) FROM {source}").fetchall()[0][0])
 
     def _store(self, table: str, node: Apply, output: int) -> None:
-        keys = [f"k.{name}" for name in numbered(node.start(0))]
-        source = "arrived AS t" + f" JOIN {self._keys} AS k ON k.number = t.{quoting.name(_NUMBER)}" * bool(keys)
-        for index, name in enumerate(node.traits.partition):
-            if name.lower() in (n.lower() for n, _ in node.outputs[output]) and not positions(
-                node.traits.generates or (), [name]
-            ):
-                value = f"TRY_CAST(t.{quoting.name(name)} AS {node.types[index]})"
-                if self._count(f"{source} WHERE {value} IS DISTINCT FROM {keys[index]}"):
-                    raise self._wrong(f'changes "{name}", which it is partitioned by', f'declare generates=["{name}"]')
+        keys, source = [f"k.{name}" for name in numbered(node.start(0))], "arrived AS t"
+        if keys:
+            source += f" JOIN {self._partitions.keys} AS k ON k.number = t.{quoting.name(_NUMBER)}"
+        names = [name for name, _ in node.outputs[output]]
+        for key, name, type in zip(keys, node.traits.partition, node.types, strict=False):
+            is_kept = positions(names, [name]) and not positions(node.traits.generates or (), [name])
+            value = f"TRY_CAST(t.{quoting.name(name)} AS {type})"
+            if is_kept and self._count(f"{source} WHERE {value} IS DISTINCT FROM {key}"):
+                raise self._wrong(f'changes "{name}", which it is partitioned by', f'declare generates=["{name}"]')
         values = [
             f"t.{quoting.name(name)}" if at == output else "NULL"
             for at, schema in enumerate(node.outputs)
@@ -219,21 +173,18 @@ class Application:
         ]
         values += [str(output)] * (len(node.outputs) > 1)
         try:
-            self._connection.execute(
-                f"INSERT INTO {table} SELECT {', '.join([*keys, *values])} FROM {source} ORDER BY t.rowid"
-            )
+            select = f"SELECT {', '.join([*keys, *values])} FROM {source}" + (" ORDER BY t.rowid" if keys else "")
+            self._connection.execute(f"INSERT INTO {table} {select}")
         except duckdb.ConversionException as error:
             raise self._wrong("gives a value that its column cannot hold", Complaint.of(error).message) from None
 
     def discover(self, table: str) -> Apply:
         """Runs a node whose columns are not known into `table`, and gives it with them."""
         (tables,) = self._batches(at_once=True)
-        outputs = tuple(self._arrived(rows, output) for output, rows in enumerate(tables))
-        if not all(outputs):
+        found = tuple(self._arrived(rows, output) for output, rows in enumerate(tables))
+        if not all(found):
             raise self._wrong("gives no columns")
-        node = Apply(
-            self._node.sources, self._node.name, self._node.version, self._node.names, outputs, self._node.traits
-        )
+        node = replace(self._node, outputs=found)
         create_table(self._connection, table, node.types)
         for output, rows in enumerate(tables):
             if len(tables) > 1:
@@ -242,25 +193,47 @@ class Application:
         return node
 
     def run(self, table: str) -> None:
-        node, is_whole = self._node, not (self._node.traits.partition or self._node.traits.rowwise)
+        """Raises `Misguessed` where the rows do not bear out the node's columns."""
+        node, is_parted = self._node, bool(self._node.traits.partition or self._node.traits.rowwise)
+        guesses = [_Guess(schema, is_parted) for schema in node.outputs]
+        misguessed = Misguessed(f"{self._subject} gives other columns than it did", self._body.place)
         create_table(self._connection, table, node.types)
         for tables in self._batches(at_once=False):
             for output, rows in enumerate(tables):
-                found, expected = self._arrived(rows, output), node.outputs[output]
-                if self._body.declares_all or found == expected:
-                    pass
-                elif is_whole or (len(rows) and not _fits(found, expected, rows)):
-                    raise Misguessed(f"operator {node.name} gives other columns than it did", self._body.place)
+                found = self._arrived(rows, output)
+                if not (self._body.declares_all or guesses[output].admits(found, rows)):
+                    raise misguessed
                 if len(rows):
                     self._store(table, node, output)
+        if any(guess.is_too_wide for guess in guesses):
+            raise misguessed
 
 
-def _fits(found: Schema, expected: Schema, rows: pa.Table) -> bool:
-    """Whether the other partitions may account for the difference."""
-    have = dict(found)
-    return have.keys() == dict(expected).keys() and all(
-        have[name] == type
-        or rows[name].null_count == len(rows)
-        or (types.is_number(type) and types.always_casts(have[name], type))
-        for name, type in expected
-    )
+class _Guess:
+    """The columns that an output was taken to have. Of a parted one, a batch shows only what some partitions give."""
+
+    def __init__(self, schema: Schema, is_parted: bool) -> None:
+        self._schema, self._is_parted = schema, is_parted
+        self._exact: set[str] = set()
+        self._narrower: set[str] = set()
+
+    def admits(self, found: Schema, rows: pa.Table) -> bool:
+        if not self._is_parted:
+            return found == self._schema
+        if not len(rows):
+            return True
+        if [name for name, _ in found] != [name for name, _ in self._schema]:
+            return False
+        for (name, type), (_, own), column in zip(self._schema, found, rows.columns, strict=False):
+            if own == type:
+                self._exact.add(name)
+            elif types.is_number(type) and types.always_casts(own, type):
+                self._narrower.add(name)
+            elif column.null_count < len(rows):
+                return False
+        return True
+
+    @property
+    def is_too_wide(self) -> bool:
+        """Whether no partition needed the type of some column."""
+        return bool(self._narrower - self._exact)

@@ -33,14 +33,17 @@ class Setting:
         self.root, self.files = root, files
         self.modules = Modules(root, files)
         self.watcher = Watcher(root, self.modules.loaded)
-        self._is_open = False
+        self._functions: dict[str, Any] | None = None
+        """While it is open, those that the calling script had declared."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Setting, (self.root, self.files)
 
     def open(self) -> None:
-        if not self._is_open:
-            self._is_open = True
+        if self._functions is None:
+            from forerun.api.functions import declared
+
+            self._functions = dict(declared)
             self.modules.open()
             self.watcher.start()
 
@@ -53,11 +56,18 @@ class Setting:
 
     def absorb(self, drained: Reads) -> None:
         for reader, reads in drained.items():
-            self.watcher.reads[reader] = reads | self.watcher.reads.get(reader, {})
+            known = self.watcher.reads.setdefault(reader, {})
+            known.update({thing: version for thing, version in reads.items() if thing not in known})
 
     def close(self) -> None:
         self.watcher.stop()
         self.modules.close()
+        if self._functions is not None:
+            from forerun.api.functions import declared
+
+            declared.clear()
+            declared.update(self._functions)
+            self._functions = None
 
 
 class Code:
@@ -80,6 +90,7 @@ class Code:
                 raise
             cache.write(known)
         self.found, self.chosen = known.found, known.chosen
+        self._units = {unit for each in self.found for unit in each.units}
 
     @cached_property
     def _seen(self) -> _Seen:
@@ -92,13 +103,12 @@ class Code:
 
     def versions(self, code: Described) -> dict[str, str]:
         """Of all that it depends on, under the words that `status` uses."""
-        units, paths = set(code.units), {unit.partition(":")[0] for unit in code.units}
-        named = {unit for each in self.found for unit in each.units}
+        units, paths = {*code.units, code.reader}, {unit.partition(":")[0] for unit in code.units}
         # A method, or a function that a decorator hides, goes with its file.
         changes = [
-            c
-            for c in sorted(self._seen.changes.items())
-            if c[0] in units or (c[0] not in named and c[0].partition(":")[0] in paths)
+            (reader, count)
+            for reader, count in sorted(self._seen.changes.items())
+            if reader in units or (reader not in self._units and reader.partition(":")[0] in paths)
         ]
         parts = {
             f"the code of {code.name}": code.digest,
@@ -106,20 +116,21 @@ class Code:
         }
         return parts | ({"the date": date.today().isoformat()} if code.clock == "date" else {})
 
-    def version(self, code: Described) -> str:
+    def version(self, code: Described, always: bool) -> str:
         """What runs every time has another one in each run."""
-        return key_of(self.versions(code), self._nonce * bool(code.volatility))
+        return key_of(self.versions(code), self._nonce if always or code.volatility else "")
 
     def load(self, code: Described) -> Any:
         """The operator, or the function's signature."""
         from forerun.project.python.discovery import definition_in, imported
 
         self.setting.open()
+        self.setting.watcher.suspect(code.reader, code.literals)
         return definition_in(getattr(imported(self.setting.modules, code.module), code.attribute))
 
     def remember(self) -> None:
         """Called before outputs are committed, so that none is stored without the record of what it read."""
-        for reader, reads in self.setting.watcher.reads.items():
+        for reader, reads in self.setting.watcher.all_reads().items():
             self._seen.reads[reader] = reads | self._seen.reads.get(reader, {})
         self._seen_file.write(self._seen)
 

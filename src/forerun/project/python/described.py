@@ -8,6 +8,10 @@ import msgspec
 
 from forerun.errors import Place
 
+CALL = r"\b(\w+)\s*\("
+PARAM = r"\$(\w+)"
+"""These two find names in text that may be SQL."""
+
 
 class Described(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
@@ -34,6 +38,13 @@ class Described(msgspec.Struct, frozen=True, omit_defaults=True):
     params: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     """These three are what its strings would name if they were SQL."""
+    literals: tuple[str, ...] = ()
+    """The paths that its strings may be. Native code can read them unseen."""
+
+    @property
+    def reader(self) -> str:
+        """What its `literals`, and what forerun reads on its behalf, are recorded under."""
+        return f"{self.module} {self.attribute}"
 
     @property
     def path(self) -> str:

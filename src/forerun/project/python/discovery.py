@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import chdir
@@ -16,7 +18,7 @@ from forerun.api.operators import Operator
 from forerun.engines.python.signature import Signature
 from forerun.errors import Place, ProjectError
 from forerun.frames import blamed
-from forerun.project.python.described import Described, Description
+from forerun.project.python.described import CALL, PARAM, Described, Description
 from forerun.project.python.modules import Modules, module_name
 from forerun.project.python.reach import Reached, Sources, files_of_package
 from forerun.project.python.watching import Watcher
@@ -27,13 +29,15 @@ from forerun.store.ledger import file_version
 GROUP = "forerun.operators"
 _LIBRARY = "forerun.library"
 _UNDER_LIBRARY = ("sklearn", "gensim", "scipy")
+_QUOTED = r"'([^'\n]+)'"
+_FILE_NAME = re.compile(r"[\w ~/.*=@+-]*[\w*]\.[A-Za-z]\w{0,11}")
 Found = tuple[str, str, Operator | Signature]
 """A module's name, an attribute of it, and what that holds."""
 
 
 def imported(modules: Modules, name: str) -> Any:
     modules.open()
-    place = Place(found[1].relative_to(modules.root).as_posix()) if (found := modules.locate(name)) else None
+    place = Place(modules.shown(found[1])) if (found := modules.locate(name)) else None
     with chdir(modules.root):
         try:
             return import_module(name)
@@ -42,9 +46,10 @@ def imported(modules: Modules, name: str) -> Any:
 
 
 def definition_in(value: object) -> Operator | Signature | None:
-    return (
-        value if isinstance(value, Operator) else mark() if (mark := getattr(value, "__dict__", {}).get(MARK)) else None
-    )
+    if isinstance(value, Operator):
+        return value
+    mark = getattr(value, "__dict__", {}).get(MARK)
+    return mark() if mark else None
 
 
 def _defined(module: Any) -> Iterator[Found]:
@@ -66,15 +71,10 @@ def project_definitions(modules: Modules, files: Sequence[str]) -> Iterator[Foun
         if "." in path[: -len(".py")] or not path.endswith(".py"):
             raise ProjectError("Python cannot import a file of this name", Place(path), "use no dot but that of .py")
         imported(modules, module_name(path))
-    own = (
-        {
-            m.__name__: m
-            for m in list(sys.modules.values())
-            if getattr(m, "__dict__", {}).get("__file__") in modules.loaded
-        }
-        if files
-        else {}
-    )
+    everything = list(sys.modules.values()) if files else []
+    own = {
+        each.__name__: each for each in everything if getattr(each, "__dict__", {}).get("__file__") in modules.loaded
+    }
     seen: set[int] = set()
     for found in (found for _, module in sorted(own.items()) for found in _defined(module)):
         if id(found[2]) not in seen:
@@ -82,64 +82,78 @@ def project_definitions(modules: Modules, files: Sequence[str]) -> Iterator[Foun
             yield found
 
 
+def _as_sql(reached: Reached) -> dict[str, Any]:
+    """What a lazy step's strings would name if they were SQL."""
+    clocks = [word for word in reached.words(r"\w+_\w+") if word.lower() in READS_DATE | READS_TIME]
+    return {
+        "calls": tuple(sorted({call.lower() for call in (*reached.words(CALL), *clocks)})),
+        "params": tuple(reached.words(PARAM)),
+        "files": tuple(filter(is_file_name, reached.words(_QUOTED))),
+    }
+
+
+def _literals(reached: Reached) -> tuple[str, ...]:
+    """From the root, and from the folder of each file that builds paths on `__file__`."""
+    texts = {*reached.words(r"\A.{1,250}\Z"), *reached.words(_QUOTED)}
+    names = [text for text in texts if _FILE_NAME.fullmatch(text) and "://" not in text]
+    folders = {"", *(os.path.dirname(unit.path) for unit in reached.units if "__file__" in unit.variables)}
+    return tuple(sorted({os.path.join(folder, name) for folder in folders for name in names}))
+
+
 class _Describer:
     def __init__(self, modules: Modules, watcher: Watcher) -> None:
         self._modules, self._watcher, self.sources = modules, watcher, Sources(modules)
         self.files: dict[str, str] = {}
-        self.mentioned: dict[str, set[str]] = {}
+        """The versions of the packages' files."""
+        self.used: set[str] = set()
 
     def _reached(self, found: Found, home: str) -> Reached:
-        if (located := self._modules.locate(found[0])) is None:
-            return Reached(packages={home.partition(".")[0]})
-        reached = self.sources.reached(located[1].relative_to(self._modules.root).as_posix(), found[1])
-        reached.packages.add(home.partition(".")[0] if not self._modules.locate(home) else "forerun")
+        reached = self.sources.reached(*found[:2])
+        if not self._modules.locate(home):
+            reached.packages.add(home.partition(".")[0])
+        names = [home, *reached.imports, *(f"forerun.{name}" for unit in reached.units for name in unit.names)]
+        if any(name.startswith(_LIBRARY) for name in names):
+            reached.packages.update(_UNDER_LIBRARY)
         return reached
+
+    def _digest(self, found: Found, home: str, reached: Reached) -> str:
+        packages, root = sorted(reached.packages), self._modules.root
+        files = [path for package in packages for path in files_of_package(package)]
+        files += [str(root / package / "__init__.py") for package in packages]  # these would hide the package
+        files += [str(root / f"{package}.py") for package in packages]
+        self.files |= (versions := {path: file_version(path) for path in files})
+        paths = {unit.path for unit in reached.units}
+        reads = sorted((k, sorted(v.items())) for k, v in self._watcher.reads.items() if k.partition(":")[0] in paths)
+        present = {path: version for path, version in versions.items() if version}
+        return key_of(home, found[2].name, found[1], reached.source, present, reads)
 
     def describe(self, found: Found) -> Described:
         module, attribute, thing = found
         home = (thing.code if isinstance(thing, Operator) else thing.call).__module__
         reached = self._reached(found, home)
-        names = set().union(*(unit.names for unit in reached.units))
-        uses_library = (
-            home.startswith(_LIBRARY) or any(_LIBRARY in name for name in reached.imports) or "library" in names
+        self.used |= reached.used - {attribute}
+        function = Described(
+            name=thing.name,
+            kind="function",
+            module=module,
+            attribute=attribute,
+            place=thing.place,
+            digest=self._digest(found, home, reached),
+            pure=thing.pure,
+            clock=reached.clock,
+            units=tuple(sorted({f"{unit.path}:{unit.name}" for unit in reached.units})),
+            literals=_literals(reached),
         )
-        packages = sorted({*reached.packages, *(_UNDER_LIBRARY if uses_library else ())})
-        versions = {path: file_version(path) for package in packages for path in files_of_package(package)}
-        self.files |= versions
-        paths = {unit.path for unit in reached.units}
-        reads = sorted((k, sorted(v.items())) for k, v in self._watcher.reads.items() if k.partition(":")[0] in paths)
-        self.mentioned[f"{module}:{attribute}"] = names - {attribute}
-        calls = reached.words(r"(?i)\b(\w+)\s*\(") + [
-            w for w in reached.words(r"\w+") if w.lower() in READS_DATE | READS_TIME and "_" in w
-        ]
-        common: dict[str, Any] = {
-            "name": thing.name,
-            "module": module,
-            "attribute": attribute,
-            "place": thing.place,
-            "digest": key_of(home, thing.name, attribute, reached.source, versions, reads),
-            "pure": thing.pure,
-            "clock": reached.clock,
-            "units": tuple(sorted({f"{unit.path}:{unit.name}" for unit in reached.units})),
-        }
-        files = [word for word in reached.words(r"'([^'\n]+)'") if is_file_name(word)]
-        if isinstance(thing, Signature) or not thing.is_lazy:
-            common["files"] = tuple(files if "duckdb" in reached.packages else ())
-        else:
-            common |= {
-                "calls": tuple(sorted({c.lower() for c in calls})),
-                "params": tuple(reached.words(r"\$(\w+)")),
-                "files": tuple(files),
-            }
         if isinstance(thing, Signature):
-            return Described(kind="function", **common)
-        return Described(
+            return function
+        return structs.replace(
+            function,
             kind="step" if thing.is_lazy else "operator",
             inputs=tuple(thing.inputs),
             outputs=thing.outputs,
             arguments={name: each.default is each.empty for name, each in thing.arguments.items()},
             is_step=home.startswith("steps."),
-            **common,
+            **(_as_sql(reached) if thing.is_lazy else {}),
         )
 
 
@@ -150,16 +164,13 @@ def describe(
     versions = {str(modules.root / path): file_version(modules.root / path) for path in files}
     describer, own = _Describer(modules, watcher), list(project_definitions(modules, files))
     found = [describer.describe(each) for each in own]
-    mentioned = set[str]().union(*describer.mentioned.values())
-    found = [
-        structs.replace(each, is_used=each.attribute in mentioned or each.name.lower() in wanted) for each in found
-    ]
+    used = describer.used
+    found = [structs.replace(each, is_used=each.attribute in used or each.name.lower() in wanted) for each in found]
     chosen = {each.name.lower(): each for each in found if each.kind != "function" and each.name.lower() in wanted}
     for each in installed_operators(modules) if set(wanted) - chosen.keys() else ():
         if isinstance(each[2], Operator) and (name := each[2].name.lower()) in wanted and name not in chosen:
             chosen[name] = describer.describe(each)
     read = {str(modules.root / path) for path in describer.sources.files} | modules.loaded
     versions = {path: file_version(path) for path in read} | versions | describer.files
-    return Description(
-        question, versions, {k: v for reads in watcher.reads.values() for k, v in reads.items()}, found, chosen
-    )
+    reads = {thing: version for some in watcher.reads.values() for thing, version in some.items()}
+    return Description(question, versions, reads, found, chosen)

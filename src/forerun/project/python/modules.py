@@ -11,6 +11,8 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from forerun.frames import is_users
+
 FOLDERS = ("steps", "operators")
 
 
@@ -40,19 +42,42 @@ class Modules:
         self._beside = {Path(path).stem: module_name(path) for path in reversed(files)}
         self._names: set[str] = set()
         self._hidden: dict[str, ModuleType] = {}
+        self._search_path = list(sys.path)
+
+    def shown(self, file: str | Path) -> str:
+        return Path(os.path.relpath(file, self.root)).as_posix()
+
+    def _folders(self) -> list[Path]:
+        """The root, and those that the project's code has added to `sys.path`."""
+        added = [os.path.abspath(self.root / entry) for entry in sys.path if entry not in self._search_path]
+        return [self.root, *(Path(folder) for folder in added if is_users(os.path.join(folder, "")))]
+
+    def _home(self, top: str) -> tuple[str, Path] | None:
+        """The full name of a top-level module, and the folder that it is found from."""
+        if top in sys.stdlib_module_names or top == "forerun":
+            return None
+        if top in FOLDERS:
+            return top, self.root
+        for folder in (folders := self._folders()):
+            if (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file():
+                return top, folder
+        if top in self._beside:
+            found = self._beside[top], self.root
+        elif holding := [folder for folder in folders if (folder / top).is_dir()]:
+            found = top, holding[0]
+        else:
+            return None
+        others = [entry for entry in self._search_path if os.path.abspath(entry) != str(self.root)]
+        installed = PathFinder.find_spec(top, others)
+        return None if installed and installed.origin else found
 
     def locate(self, name: str) -> tuple[str, Path] | None:
         """The full name and the file or folder of a module of the project."""
         top, dot, rest = name.partition(".")
-        if top in sys.stdlib_module_names or top == "forerun":
+        if not top or not (home := self._home(top)):
             return None
-        is_module = (self.root / f"{top}.py").is_file() or (self.root / top / "__init__.py").is_file()
-        if not is_module and top not in FOLDERS:
-            others = [folder for folder in sys.path if os.path.abspath(folder) != str(self.root)]
-            if not ((self.root / top).is_dir() or top in self._beside) or PathFinder.find_spec(top, others):
-                return None
-            name = self._beside[top] + dot + rest if top in self._beside else name
-        base = self.root.joinpath(*name.split("."))
+        name = home[0] + dot + rest
+        base = home[1].joinpath(*name.split("."))
         found = next((p for p in (base / "__init__.py", base.with_name(f"{base.name}.py"), base) if p.exists()), None)
         return (name, found) if found else None
 
@@ -83,3 +108,4 @@ class Modules:
             for name in self._names:
                 sys.modules.pop(name, None)
             sys.modules.update(self._hidden)
+            sys.path[:] = self._search_path

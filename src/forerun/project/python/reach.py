@@ -5,36 +5,36 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.util import resolve_name
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from forerun.project.python.modules import Modules, module_name
 
 WHOLE = "<module>"
-_BY_NAME = {
-    "getattr",
-    "globals",
-    "vars",
-    "locals",
-    "eval",
-    "exec",
-    "__dict__",
-    "getmembers",
-    "attrgetter",
-    "methodcaller",
-}
+_BY_NAME = {"getattr", "getmembers", "attrgetter", "methodcaller", "globals", "vars", "locals", "__dict__"}
+_BY_NAME |= {"eval", "exec"}
 _IMPORTS_BY_NAME = {"import_module", "__import__", "run_path", "spec_from_file_location"}
 _INERT_DECORATORS = {"function", "operator", "step", "cache", "lru_cache"}
-_TIME = {"now", "utcnow", "time.time", "time.time_ns", "time.localtime", "time.gmtime"}
+_TIME = re.compile(r"(.*\.(utc)?now|(time\.)?time(_ns)?|time\.(local|gm|strf|c)time|.*(datetime|Timestamp)\.today)")
+_PARSES_TIME = (".Timestamp", ".to_datetime", ".datetime64")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def _last_name(node: ast.AST) -> str:
     node = node.func if isinstance(node, ast.Call) else node
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def _stands_alone(statement: ast.stmt) -> bool:
+    """Whether it defines a function that nothing can call without naming it."""
+    return isinstance(statement, _FUNCTIONS) and _INERT_DECORATORS.issuperset(map(_last_name, statement.decorator_list))
+
+
+def _variables(nodes: Iterable[ast.AST]) -> set[str]:
+    return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 @dataclass
@@ -50,20 +50,25 @@ class Unit:
         return [node for statement in self.statements for node in ast.walk(statement)]
 
     @cached_property
+    def variables(self) -> set[str]:
+        """Without a function's own parameters, which are often named after other steps."""
+        function = self.statements[0] if self.name != WHOLE else None
+        if not isinstance(function, _FUNCTIONS) or any(isinstance(node, ast.Global) for node in self.nodes):
+            return _variables(self.statements)
+        parameters = {each.arg for each in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs)}
+        header = [function.args, *function.decorator_list, *filter(None, [function.returns])]
+        return (_variables(function.body) - parameters) | _variables(header)
+
+    @cached_property
     def names(self) -> set[str]:
-        return {
-            name for node in self.nodes if isinstance(node, ast.Name | ast.Attribute) and (name := _last_name(node))
-        }
+        return self.variables | {node.attr for node in self.nodes if isinstance(node, ast.Attribute)}
 
     @cached_property
     def texts(self) -> list[str]:
         """Its string constants, without docstrings."""
         alone = {id(node.value) for node in self.nodes if isinstance(node, ast.Expr)}
-        return [
-            n.value
-            for n in self.nodes
-            if isinstance(n, ast.Constant) and isinstance(n.value, str) and id(n) not in alone
-        ]
+        constants = [node.value for node in self.nodes if isinstance(node, ast.Constant) and id(node) not in alone]
+        return [value for value in constants if isinstance(value, str)]
 
     @cached_property
     def calls(self) -> set[str]:
@@ -82,19 +87,26 @@ class Reached:
         """Blind to comments and layout."""
         return sorted((unit.path, list(map(ast.dump, unit.statements))) for unit in self.units)
 
+    @property
+    def calls(self) -> set[str]:
+        return {call for unit in self.units for call in unit.calls}
+
+    @property
+    def used(self) -> set[str]:
+        """The names that it calls or passes on. A column such as `frame.total` is neither."""
+        called = {call.rpartition(".")[2] for call in self.calls}
+        return called.union(*(unit.variables for unit in self.units))
+
     def words(self, pattern: str) -> list[str]:
         return sorted({word for unit in self.units for text in unit.texts for word in re.findall(pattern, text)})
 
     @property
     def clock(self) -> str:
-        calls = {call for unit in self.units for call in unit.calls}
-        ends = {call.rpartition(".")[2] for call in calls if "." in call}
-        is_time = "time" in calls or "time_ns" in calls or not _TIME.isdisjoint(calls | ends)
-        is_time |= bool(self.words(r"\A(?:now|today)\Z")) and not ends.isdisjoint(
-            {"Timestamp", "to_datetime", "datetime64"}
-        )
-        is_time |= any(call.endswith(("datetime.today", "Timestamp.today")) for call in calls)
-        return "time" if is_time else "date" if "today" in ends else ""
+        calls = self.calls
+        parses_now = self.words(r"\A(?:now|today)\Z") and any(f".{call}".endswith(_PARSES_TIME) for call in calls)
+        if parses_now or any(map(_TIME.fullmatch, calls)):
+            return "time"
+        return "date" if any(call.endswith(".today") for call in calls) else ""
 
 
 class Sources:
@@ -102,6 +114,8 @@ class Sources:
 
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
+        self._names: dict[str, str] = {}
+        """The module that each file is imported as."""
         self.files: dict[str, list[Unit]] = {}
 
     def _units(self, path: str) -> list[Unit]:
@@ -110,19 +124,13 @@ class Sources:
                 body = ast.parse((self._modules.root / path).read_bytes()).body
             except (OSError, SyntaxError, ValueError):  # importing it will say so
                 body = []
-            own = [
-                s
-                for s in body
-                if isinstance(s, _FUNCTIONS) and _INERT_DECORATORS.issuperset(map(_last_name, s.decorator_list))
-            ]
-            rest = Unit(path, WHOLE, [statement for statement in body if statement not in own])
-            self.files[path] = [rest, *(Unit(path, function.name, [function]) for function in own)]
+            functions = [Unit(path, s.name, [s]) for s in body if isinstance(s, _FUNCTIONS) and _stands_alone(s)]
+            self.files[path] = [Unit(path, WHOLE, [s for s in body if not _stands_alone(s)]), *functions]
         return self.files[path]
 
     def _imports(self, unit: Unit) -> Iterator[str]:
-        package = (
-            module_name(unit.path) if unit.path.endswith("__init__.py") else module_name(unit.path).rpartition(".")[0]
-        )
+        name = self._names.get(unit.path) or module_name(unit.path)
+        package = name if unit.path.endswith("__init__.py") else name.rpartition(".")[0]
         for node in unit.nodes:
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -131,47 +139,47 @@ class Sources:
                 yield from (f"{base}.{alias.name}" for alias in node.names)
 
     def _files_of(self, name: str) -> Iterator[str]:
+        """Those of a module and of the packages above it."""
         parts = name.split(".")
         for count in range(1, len(parts) + 1):
             if (found := self._modules.locate(".".join(parts[:count]))) and found[1].is_file():
-                yield found[1].relative_to(self._modules.root).as_posix()
+                self._names[path := self._modules.shown(found[1])] = found[0]
+                yield path
 
     def _all_files(self) -> Iterator[str]:
+        yield from map(self._modules.shown, self._modules.loaded)
         for path in self._modules.root.rglob("*.py"):
-            parts = (own := path.relative_to(self._modules.root)).parts
-            if not any(part.startswith(".") or part == "site-packages" for part in parts):
+            own = path.relative_to(self._modules.root)
+            if not any(part.startswith(".") or part == "site-packages" for part in own.parts):
                 yield own.as_posix()
 
-    def reached(self, path: str, name: str) -> Reached:
+    def reached(self, module: str, name: str) -> Reached:
         """A module's statements always count, and a function where its name stands in code that counts."""
-        found, names, paths = Reached(), {name}, {path, *self._files_of(module_name(path))}
-        while True:
+        found, names, paths = Reached(), {name}, set(self._files_of(module))
+        known = 0
+        while known < len(names) + len(paths):
+            known = len(names) + len(paths)
             is_dynamic = not names.isdisjoint(_BY_NAME | _IMPORTS_BY_NAME)
-            units = [
-                u for p in sorted(paths) for u in self._units(p) if is_dynamic or u.name in names or u.name == WHOLE
-            ]
-            aliases = {n.name for u in units for n in u.nodes if isinstance(n, ast.alias) and n.asname in names}
-            if len(units) == len(found.units) and aliases <= names:
-                return found
-            found.units = units
-            names = names.union(aliases, *(unit.names for unit in units))
-            paths.update(self._all_files() if names & _IMPORTS_BY_NAME else ())
-            found.imports = {each for unit in units for each in self._imports(unit)}
-            for imported in found.imports:
-                paths.update(self._files_of(imported))
-                if (top := imported.partition(".")[0]) not in sys.stdlib_module_names and not self._modules.locate(top):
-                    found.packages.add(top)
+            units = [unit for path in sorted(paths) for unit in self._units(path)]
+            found.units = [unit for unit in units if is_dynamic or unit.name in names or unit.name == WHOLE]
+            aliases = [node for unit in found.units for node in unit.nodes if isinstance(node, ast.alias)]
+            names.update(*(unit.names for unit in found.units))
+            names.update([alias.name for alias in aliases if alias.asname in names])
+            found.imports = {each for unit in found.units for each in self._imports(unit)}
+            paths.update(*map(self._files_of, found.imports), self._all_files() if names & _IMPORTS_BY_NAME else ())
+        tops = {imported.partition(".")[0] for imported in found.imports} - sys.stdlib_module_names
+        found.packages = {top for top in tops if not self._modules.locate(top)}
+        return found
 
 
 def files_of_package(name: str) -> list[str]:
     """Files that change when it does: one of an installed package, and all of one that is edited in place."""
-    from importlib.util import find_spec
-
     try:
-        origin = spec.origin if (spec := find_spec(name)) else None
+        spec = None if name == "forerun" else find_spec(name)
     except (ImportError, ValueError):
         return []
-    if not origin or name == "forerun":
+    if spec is None:
         return []
-    is_edited = "site-packages" not in origin and origin.endswith("__init__.py")
-    return sorted(map(str, Path(origin).parent.rglob("*.py"))) if is_edited else [origin]
+    folders = [folder for folder in spec.submodule_search_locations or () if "site-packages" not in folder]
+    edited = sorted(str(path) for folder in folders for path in Path(folder).rglob("*.py"))
+    return edited or [*filter(None, [spec.origin])]

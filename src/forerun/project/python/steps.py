@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from forerun.errors import did_you_mean
 from forerun.project.config import FILE_NAME, Config
 from forerun.project.python.code import Code
-from forerun.project.python.described import Described
+from forerun.project.python.described import CALL, PARAM, Described
 from forerun.sql.references import Mention, References
 
 
@@ -34,62 +35,64 @@ class Draft(NamedTuple):
     use: Use
 
 
-def _drafts(use: Use, names: tuple[str, ...], path: str, line: int, excerpt: str) -> Iterator[Draft]:
+def _drafts(use: Use, names: tuple[str, ...], path: str, line: int, excerpt: str) -> list[Draft]:
     code = use.code
 
     def mention(name: str, is_required: bool = True) -> Mention:
-        return Mention(
-            name, max(0, line - 1) + max(0, excerpt.find(name, excerpt.find("(") + 1)), len(name) * is_required
-        )
+        column = max(0, excerpt.find(name, excerpt.find("(") + 1))
+        return Mention(name, max(0, line - 1) + column, len(name) if is_required else 0)
 
-    params = [mention(param, code.arguments[name] or bool(path == FILE_NAME)) for name, param in use.params.items()]
+    params = [mention(param, code.arguments[name] or path == FILE_NAME) for name, param in use.params.items()]
+    texts = repr(use.arguments) if code.kind == "step" else ""  # they may be SQL
     references = References(
         tables=tuple(map(mention, use.inputs)),
-        params=(*params, *(mention(name, False) for name in code.params)),
-        functions=code.calls,
+        params=(*params, *(mention(name, False) for name in (*code.params, *re.findall(PARAM, texts)))),
+        functions=(*code.calls, *re.findall(CALL, texts.lower())),
         files=code.files,
     )
-    for output, name in enumerate(names):
-        yield Draft(
-            name,
-            path,
-            "\n" * (line - 1) + excerpt,
-            references,
-            Use(code, use.inputs, output, use.arguments, use.params),
-        )
+    text = "\n" * (line - 1) + excerpt
+    return [Draft(name, path, text, references, replace(use, output=output)) for output, name in enumerate(names)]
 
 
-def _configured(code: Code, config: Config, name: str) -> Iterator[Draft]:
-    settings, keys = config.settings.steps[name], ("steps", name)
-    assert settings.operator
-    if (operator := code.chosen.get(settings.operator.lower())) is None:
-        from forerun.project.python.discovery import installed_operators
+def _operator_of(code: Code, config: Config, name: str) -> Described:
+    wanted = config.settings.steps[name].operator or ""
+    if operator := code.chosen.get(wanted.lower()):
+        return operator
+    from forerun.project.python.discovery import installed_operators
 
-        known = [
-            *(each.name for each in code.found),
-            *(each[2].name for each in installed_operators(code.setting.modules)),
-        ]
-        hint = did_you_mean(settings.operator, known) or "forerun operators lists them"
-        raise config.error(f'no operator named "{settings.operator}"', *keys, "operator", hint=hint)
-    if len(settings.inputs) != len(operator.inputs):
-        message = f"{operator.name} takes {len(operator.inputs)} input{'s' * (len(operator.inputs) != 1)}, not {len(settings.inputs)}"
+    known = [*(each.name for each in code.found), *(each[2].name for each in installed_operators(code.setting.modules))]
+    hint = did_you_mean(wanted, known) or "forerun operators lists them"
+    raise config.error(f'no operator named "{wanted}"', "steps", name, "operator", hint=hint)
+
+
+def _check_use(operator: Described, config: Config, name: str) -> None:
+    settings, keys, count = config.settings.steps[name], ("steps", name), len(operator.inputs)
+    if len(settings.inputs) != count:
+        message = f"{operator.name} takes {count} input{'s' * (count != 1)}, not {len(settings.inputs)}"
         raise config.error(message, *keys, "inputs", hint=f"in this order: {', '.join(operator.inputs)}")
     for unknown in settings.args.keys() - operator.arguments.keys():
         hint = did_you_mean(unknown, operator.arguments) or f"it has: {', '.join(operator.arguments) or 'none'}"
         raise config.error(f'{operator.name} has no argument "{unknown}"', *keys, unknown, hint=hint)
-    for missing in (
-        each for each, is_required in operator.arguments.items() if is_required and each not in settings.args
-    ):
-        raise config.error(f'{operator.name} needs the argument "{missing}"', *keys, "operator", hint="give it in args")
+    for argument, is_required in operator.arguments.items():
+        if is_required and argument not in settings.args:
+            message = f'{operator.name} needs the argument "{argument}"'
+            raise config.error(message, *keys, "operator", hint="give it in args")
+
+
+def _configured(code: Code, config: Config, name: str) -> list[Draft]:
+    settings, operator = config.settings.steps[name], _operator_of(code, config, name)
+    _check_use(operator, config, name)
     params = {
-        k: v[1:] for k, v in settings.args.items() if isinstance(v, str) and v[:1] == "$" and v[1:].isidentifier()
+        argument: value[1:]
+        for argument, value in settings.args.items()
+        if isinstance(value, str) and value.startswith("$") and value[1:].isidentifier()
     }
-    use = Use(operator, tuple(settings.inputs), 0, {k: v for k, v in settings.args.items() if k not in params}, params)
-    place = config.error("", *keys, "inputs").place
+    constants = {argument: value for argument, value in settings.args.items() if argument not in params}
+    names = (name, *(f"{name}_{other}" for other in operator.outputs[1:]))
+    place = config.error("", "steps", name, "inputs").place
     assert place
-    yield from _drafts(
-        use, (name, *(f"{name}_{other}" for other in operator.outputs[1:])), FILE_NAME, place.line, place.excerpt
-    )
+    use = Use(operator, tuple(settings.inputs), 0, constants, params)
+    return _drafts(use, names, FILE_NAME, place.line, place.excerpt)
 
 
 def python_steps(code: Code, config: Config, others: Collection[str]) -> Iterator[Draft]:
