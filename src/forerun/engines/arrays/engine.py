@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -27,6 +28,7 @@ from forerun.sql import quoting
 from forerun.sql.generate import numbered
 
 CHUNK_ROWS = 1 << 16
+_CHANGED_BY_ARROW = re.compile(r"\b(BIT|TIME WITH TIME ZONE)\b")
 _CHUNK_CELLS = 1 << 21
 _LEAST_CHUNK_ROWS = 512
 _BLOCKS_PER_LANE = 16
@@ -76,7 +78,10 @@ class Program:
         return self._stack.enter_context(self._engine.working()).sql(select)
 
     def _batches(self, position: int, width: int, order: int | None = None) -> pa.RecordBatchReader:
-        select = self._selects[position] if order is None else f"FROM ({self._selects[position]}) ORDER BY c{order}"
+        select, key = self._selects[position], None if position else self._node.feeds[0].key
+        if key is not None and _CHANGED_BY_ARROW.search(self._node.types[0]):
+            select = f"SELECT * REPLACE (c{key}::VARCHAR AS c{key}) FROM ({select})"
+        select = select if order is None else f"FROM ({select}) ORDER BY c{order}"
         cells = min(_CHUNK_CELLS, self._engine.memory // (8 * _BLOCKS_PER_LANE * self._engine.threads))
         return self._query(select).to_arrow_reader(min(CHUNK_ROWS, max(_LEAST_CHUNK_ROWS, cells // max(1, width))))
 

@@ -27,6 +27,12 @@ class _Round(NamedTuple):
     """What holds until the next round."""
 
 
+def _shaped_like(old: Value, new: Value) -> Value:
+    if old.shape != new.shape:
+        raise ValueError(f"cannot iterate between the shapes {old.shape} and {new.shape}")
+    return whole(new)
+
+
 class Evaluation:
     """`leaf` gives the value of a term that reads a feed."""
 
@@ -129,7 +135,7 @@ class Evaluation:
         try:
             for _ in range(most):
                 self._rounds[depth], known = _Round(values, {}), dict[Term, Any]()
-                values = [whole(self.value(step, known)) for step in steps]
+                values = [_shaped_like(old, self.value(step, known)) for old, step in zip(values, steps, strict=True)]
                 known |= zip(steps, values, strict=True)
                 if any(whole(self.value(test, known)).item() for test in tests):
                     return tuple(values)

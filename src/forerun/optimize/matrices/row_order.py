@@ -33,7 +33,9 @@ def _positional(term: Term) -> Iterator[Axis]:
             yield from (shapes[0][term.operation == "columns"], *shapes[1])
         case "among", _:
             yield term.shape[0]
-        case "call", *_:
+        case "call", "lstsq" | "matrix_rank" | "norm" | "quantile", _:
+            together = [[shape[0] for shape in shapes]]
+        case "call", *_:  # also for a decomposition: its signs follow the order, and two nodes may each compute it
             yield from (axis for shape in shapes for axis in shape)
         case "iterate", _, count, *_:
             yield from (axis for shape in shapes[: 2 * count] for axis in shape)
