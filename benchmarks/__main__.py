@@ -13,6 +13,7 @@ import psutil
 
 import forerun
 from benchmarks import (
+    campaign,
     experiments,
     generated,
     late_returns,
@@ -21,6 +22,7 @@ from benchmarks import (
     peaks,
     peaks8,
     regenerated,
+    star,
     tpcds,
     tpch,
 )
@@ -36,6 +38,8 @@ BENCHMARKS = {
     "late_returns": late_returns,
     "long_history": long_history,
     "tpch": tpch,
+    "campaign": campaign,
+    "star": star,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 
