@@ -105,3 +105,17 @@ def test_a_table_named_by_a_param_follows_the_call(folder):
     folder.run()
     folder.cli("run", "--param", "t=two")
     assert folder.rows("chosen") == [(2,)]
+
+
+def test_a_union_of_left_joins_with_nothing_keeps_its_rows(folder):
+    """With all its optimizers on, DuckDB 2.0.1 gives no rows."""
+    nothing = "left join (from orders where amount in (77, 88)) b on a.id = b.id"
+    both = f"select a.id, true as s from (from orders where amount > 5) a {nothing} union all "
+    both += f"select a.id, false from orders a {nothing}"
+    summed = f"select id, sum(case when s then 1::bigint else -1::bigint end) as w from ({both}) group by all"
+    folder.steps(
+        orders_kept="from orders",
+        out=f"select id, w::bigint from ({summed}) where w::bigint != 0".replace("orders", "orders_kept"),
+    )
+    folder.run(as_written=True)
+    assert folder.rows("out") == [(3, -1)]

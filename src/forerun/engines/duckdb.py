@@ -26,8 +26,9 @@ _SETTINGS = {
     "disable_parquet_prefetching": True,  # for local files it only adds a copy: a scan takes a fifth longer
     # A checkpoint rewrites the tables in memory too. The warehouse gets one when it is closed.
     "checkpoint_threshold": "1TB",
-    # Over tables, whose statistics it misreads, it can be 30 times slower. `aggregate_before_join` does its job.
-    "disabled_optimizers": "partial_aggregate_pushdown",
+    # The first can be 30 times slower over tables, whose statistics it misreads; `aggregate_before_join` does its job.
+    # The second loses rows above a UNION ALL of left joins whose right side it finds empty, as in a delta.
+    "disabled_optimizers": "partial_aggregate_pushdown, projection_pullup",
 }
 _scratch_numbers = count()
 _NO_ROOM = re.compile("(?i)No space left|File too large|quota exceeded|not enough space|max_temp_directory_size")
