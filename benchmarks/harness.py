@@ -19,6 +19,7 @@ _STOPWATCH = Path(__file__).with_name("stopwatch.py")
 _BARE = """
 import sys, duckdb
 with duckdb.connect(sys.argv[1]) as connection, open(sys.argv[2], encoding="utf-8") as script:
+    exec(sys.argv[3])
     connection.execute(script.read())
 """
 # What a careful user of plain DuckDB would set.
@@ -77,12 +78,12 @@ def forerun(
     return Contender(name, command, warehouse, [warehouse, project / ".forerun"] if first else [], fault)
 
 
-def bare(name: str, statements: Iterable[str], work: Path) -> Contender:
-    """A Python process that imports only duckdb, and runs `statements` on a new database file."""
+def bare(name: str, statements: Iterable[str], work: Path, python: str = "") -> Contender:
+    """A process that imports only duckdb, and runs `python`, then `statements`, on a new database's `connection`."""
     folder = Path(tempfile.mkdtemp(dir=work))
     warehouse, script = folder / "bare.duckdb", folder / "script.sql"
     script.write_text("\n;\n".join([*_SETTINGS, *statements]), encoding="utf-8")
-    return Contender(name, [sys.executable, "-c", _BARE, warehouse, script], warehouse, [warehouse])
+    return Contender(name, [sys.executable, "-c", _BARE, warehouse, script, python], warehouse, [warehouse])
 
 
 def run_once(contender: Contender) -> tuple[float, float]:

@@ -15,6 +15,12 @@ def test_peak_detection_equals_its_baselines(name, tmp_path, capsys):
     assert "| the same outputs as DuckDB, CTEs | equal | yes |" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_campaign_equals_its_baselines(tmp_path, capsys):
+    main(["campaign", "--tweets", "20000", "--runs", "1", "--data", str(tmp_path)])
+    assert capsys.readouterr().out.count("| equal | yes |") == 2
+
+
 def test_both_idle_projects_are_timed(capsys):
     main(["nothing", "--steps", "12", "--runs", "1"])
     assert capsys.readouterr().out.count("at most 3x the import") == 2
