@@ -4,6 +4,7 @@ FORERUN_SEEDS=from:to hunts longer.
 """
 
 import os
+import random
 
 import pytest
 from changing import Changing
@@ -130,7 +131,8 @@ class PythonGenerator(Generator):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_generated_pipeline_with_python_equals_the_oracle_after_every_change(seed, tmp_path):
+def test_a_generated_pipeline_with_python_equals_the_oracle_after_every_change(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "urandom", random.Random(seed).randbytes)  # noise follows versions, which are drawn
     project = Changing(seed, tmp_path, PythonGenerator)
     rng, is_forced = project.rng, seed % 2 == 0
     project.run(incremental=is_forced, cost_noise=seed)

@@ -47,7 +47,7 @@ def test_an_exception_shows_the_step_and_only_own_frames_and_publishes_nothing(c
         (OPERATOR.format("partition_by='regoin'", ""), 'declares the column "regoin"*code.py:3*"region"'),
         (OPERATOR.format("partition_by='region'", "orders.nope"), "operator out failed: AttributeError*code.py:4"),
         (OPERATOR.format("", "orders.amount"), "operator out gives a Series*code.py:3"),
-        (OPERATOR.format("", "orders.assign(x=[1, 'a', 2])"), 'different kinds*code.py:3*the column "x"'),
+        (OPERATOR.format("", "orders.assign(x=[1, 'a', 2])"), 'has no one type*code.py:3*the column "x"'),
         (OPERATOR.format("", "orders[['id', 'id']]"), "two columns of one name*code.py:3"),
         (OPERATOR.format("outputs=['a', 'b']", "orders"), "declares the outputs a, b*code.py:3"),
         (OPERATOR.format("columns={'id': int}", "orders"), "but declares (id)*code.py:3"),

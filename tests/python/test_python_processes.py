@@ -9,20 +9,23 @@ import psutil
 import pytest
 
 SLOW = """
-import os, time, forerun as fr
+import functools, os, time, forerun as fr
 PARENT = int(os.environ.setdefault("FORERUN_TEST_PARENT", str(os.getpid())))
-@fr.function
-def away(n: int) -> int:
-    if os.getpid() == PARENT:
-        sum(range(20_000))
-        return 0
-    if not os.path.exists("seen"):
-        print("in a worker")
-        open("seen", "w").close()
+@functools.cache
+def factor():
+    print("in a worker")
+    open("seen", "w").close()
     time.sleep(float(os.environ.get("FORERUN_TEST_SLEEP", 0)))
     return int(open("fac" + "tor").read())
+@fr.function
+def away(n: int) -> int:
+    sum(range(500))
+    if os.getpid() != PARENT:
+        return factor()
+    time.sleep(0.0002)
+    return 0
 """
-ROWS = "select max(away(range)) from range(60_000)"
+ROWS = "select max(away(range)) from range(150_000)"
 
 
 def wait_for(path, process):

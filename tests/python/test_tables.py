@@ -80,6 +80,27 @@ def test_an_operator_takes_tables_and_stays_a_function_of_frames():
     assert list(first(orders.to_pandas(), 1).id) == [1]
 
 
+def test_tables_work_in_a_module_and_inside_an_operator(code):
+    folder = code("""
+        RATES = fr.read("rates." + "csv")
+        @fr.operator
+        def inner(rows: pa.Table): return rows[:1]
+        @fr.operator
+        def nested(orders: pa.Table): return inner(fr.sql("select max(id) from orders")).to_arrow()
+        @fr.step
+        def out(nested: fr.Table): return RATES.join(nested, how="cross")
+    """)
+    for rate in (1, 2):
+        folder.write("rates.csv", f"rate\n{rate}\n")
+        folder.run()
+        assert folder.rows("out") == [(rate, 3)]
+
+
+def test_periods_and_bins_become_text():
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2024-02", None], freq="M"), "bin": pd.cut([1, 9], [0.5, 5.5])})
+    assert fr.read(frame).to_list() == [("2024-02", "(0.5, 5.5]"), (None, None)]
+
+
 @pytest.mark.parametrize(
     ("built", "message"),
     [

@@ -50,16 +50,19 @@ class Session(Protocol):
     def fetch(self, relation: Forms, convert: Callable[[duckdb.DuckDBPyRelation], T]) -> T: ...
 
 
-_CURRENT = ContextVar[Session]("session")
+_CURRENT = ContextVar["Session | int"]("session", default=0)
+"""A step's session, or the number of operators that are running around the code at hand."""
 
 
 def current() -> Session:
-    """That of the step being built, or else the script's, which is started when it is first needed."""
-    return _CURRENT.get(None) or import_module("forerun.run.scripting").script_session()
+    """That of the step being built, or else a script's, which is started when it is first needed."""
+    found = _CURRENT.get()
+    session: Session = import_module("forerun.run.scripting").script_session(found) if isinstance(found, int) else found
+    return session
 
 
 @contextmanager
-def using(session: Session) -> Iterator[None]:
+def using(session: Session | int) -> Iterator[None]:
     token = _CURRENT.set(session)
     try:
         yield

@@ -147,7 +147,7 @@ class Table(Fetchable):
 
     def join(self, other: Table, on: Texts = (), how: How = "inner") -> Table:
         """`on` names columns that both have, or is a condition, in which a table goes by its name or its `alias`."""
-        other = read(other)
+        this, other = read(self), read(other)
         if how not in _JOINS or (how == "cross") == bool(on):
             raise mistake(f"a join needs on=, and how= one of: {', '.join(_JOINS)}", "only a cross join has no on=")
         left, right = (self._name, other._name) if self._name.lower() != other._name.lower() else ("l", "r")
@@ -159,13 +159,13 @@ class Table(Fetchable):
         else:
             link = f"ON {self._all_of(keys)}"
         sql = f"SELECT * FROM {quoting.name(left)} {how} JOIN {quoting.name(right)} {link}"
-        return Table(self.session, self.session.select(sql, {left: self.forms, right: other.forms}), self._name)
+        return Table(this.session, this.session.select(sql, {left: this.forms, right: other.forms}), self._name)
 
     def union(self, *others: Table) -> Table:
         """The rows of all, repeated ones too. Columns are matched by name."""
         inputs = {f"t{at}": read(table).forms for at, table in enumerate((self, *others))}
         sql = " UNION ALL BY NAME ".join(f"FROM {name}" for name in inputs)
-        return Table(self.session, self.session.select(sql, inputs), self._name)
+        return Table(current(), current().select(sql, inputs), self._name)
 
     def to_matrix(self, columns: Texts | None = None, *, key: str | None = None, sparse: bool = False) -> Matrix:
         """Columns or expressions as a matrix with this table's rows; by default all but the key. NULL is NaN.
@@ -221,9 +221,11 @@ def read(source: Any, **options: Any) -> Table:
     orders = fr.read("orders.csv", columns={"zip": "varchar"})
     ```
     """
-    if isinstance(source, Table):
-        return source
     session = current()
+    if isinstance(source, Table) and source.session is session:
+        return source
+    if isinstance(source, Table):  # such as a module's own, when a step uses it
+        return Table(session, session.read(source.to_arrow(), {}), source._name)
     return Table(session, session.read(source, options))
 
 
@@ -254,6 +256,6 @@ def collect(*tables: Table | Matrix) -> list[Table]:
     totals, largest = fr.collect(orders.agg("sum(amount)"), orders.sort("amount desc").limit(3))
     ```
     """
-    lazy = [each if isinstance(each, Table) else each.to_table() for each in tables]
+    lazy = [read(each if isinstance(each, Table) else each.to_table()) for each in tables]
     computed = current().compute([table.forms for table in lazy])
     return [Table(table.session, forms, table._name) for table, forms in zip(lazy, computed, strict=True)]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from forerun.api.operators import Operator
-from forerun.api.session import Forms
+from forerun.api.session import Forms, using
 from forerun.engines.duckdb import scratch_table
 from forerun.engines.python.operators import Body, NoRows
 from forerun.errors import ProjectError, RunError, did_you_mean
@@ -163,7 +163,8 @@ def applied(
     node = _node(session, operator, inputs, given)
 
     def call(*frames: Any) -> Any:
-        return operator.code(**dict(zip(operator.inputs, frames, strict=True)), **arguments)
+        with using(session.depth + 1):
+            return operator.code(**dict(zip(operator.inputs, frames, strict=True)), **arguments)
 
     kinds: Any = tuple(operator.inputs.values())
     body = Body(call, kinds, operator.outputs, operator.place, declared, declares_all)

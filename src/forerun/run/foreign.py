@@ -61,7 +61,8 @@ class Python:
             try:
                 yield stack
             except (pa.ArrowException, OSError) as error:  # what DuckDB raises midway comes through Arrow's reader
-                raise duckdb.Error(str(error)) from None
+                kind = duckdb.OutOfMemoryException if "Out of Memory" in str(error) else duckdb.Error
+                raise kind(str(error)) from None
 
     def discover(self, node: Apply, selects: Sequence[str], table: str) -> Apply:
         with self._running() as stack:

@@ -15,6 +15,7 @@ from forerun.api import functions
 from forerun.api.session import Forms
 from forerun.engines.duckdb import scratch_table
 from forerun.project.definition import Step
+from forerun.project.python import watching
 from forerun.run.computing import Computer
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
@@ -28,13 +29,18 @@ from forerun.store.cache import key_of
 class ScriptSession(StepSession):
     is_script = True
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
         atexit.register((stack := ExitStack()).close)
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="forerun-")))
         context = Context(root, Options(is_script=True), False, stack)
         self._computer = Computer(context)
         step = context.project.make_step("script", "script", "SELECT 1")
         super().__init__(self._computer.lifter(context.all_workflows[0]), step, "")
+
+    def _note(self, kind: str, name: str) -> None:
+        """A project's code is a script too, outside its lazy steps."""
+        watching.note_for_caller(kind, name)
 
     def _text(self, part: Step, inputs: Mapping[str, Forms]) -> Text:
         self.lifter.clock = datetime.now(self.lifter.clock.tzinfo)
@@ -44,7 +50,7 @@ class ScriptSession(StepSession):
             self.lifter.relations.python.declare(signature)
         versions = tuple((name, key_of(name, id(signature))) for name, signature in called.items())
         is_pure = all(signature.pure for signature in called.values())
-        return replace(text, functions=versions, identity=text.identity or "impure" * (not is_pure))
+        return replace(text, functions=versions, identity=text.identity or ("" if is_pure else "impure"))
 
     def compute(self, relations: Sequence[Forms]) -> list[Forms]:
         tables = [scratch_table() for _ in relations]

@@ -40,6 +40,8 @@ class StepSession:
     """`version` covers the code that uses it."""
 
     is_script = False
+    depth = 0
+    """How many operators are running around it. An operator that uses tables is a script of its own."""
 
     def __init__(self, lifter: Lifter, step: Step, version: str) -> None:
         self.lifter, self.step, self.version = lifter, step, version

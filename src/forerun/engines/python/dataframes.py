@@ -28,7 +28,7 @@ def as_given(column: str, type: str, kind: Kind) -> str:
 
 def may_have_been(type: str, was: str) -> bool:
     """Whether a column that comes back as `type` may only have been converted on its way."""
-    return (type, was) in ((types.TIMESTAMP, types.DATE), (types.VARCHAR, "UUID"))
+    return (type, was) in ((types.TIMESTAMP, types.DATE), ("TIME_NS", "TIME"), (types.VARCHAR, "UUID"))
 
 
 def _needs_mask(column: pa.ChunkedArray) -> bool:
@@ -40,7 +40,10 @@ def to_frame(rows: pa.Table, kind: Kind) -> Any:
     if kind == "polars":
         import polars
 
-        return polars.from_arrow(rows)
+        try:
+            return polars.from_arrow(rows)
+        except polars.exceptions.PolarsError as error:
+            raise CodeFailed("Polars cannot hold a column of an operator's input", hint=str(error)[:300]) from None
     if kind == "pyarrow":
         return rows
     import pandas
@@ -98,6 +101,14 @@ def _held(value: Any) -> Any:
     return pa.table(value) if hasattr(value, "schema") and hasattr(value, "__arrow_c_stream__") else None
 
 
+def _column(values: Any) -> pa.Array:
+    """Periods and the bins of `cut` become their text: Arrow would give numbers that mean nothing in SQL."""
+    dtype = values.dtype.categories.dtype if values.dtype.name == "category" else values.dtype
+    if dtype.name.startswith(("period", "interval")):
+        values = values.astype(str).where(values.notna())
+    return pa.array(values, from_pandas=True)
+
+
 def _to_arrow(held: Any) -> pa.Table:
     if isinstance(held, pa.Table):
         return held
@@ -105,7 +116,7 @@ def _to_arrow(held: Any) -> pa.Table:
     columns = []
     for name, (_, values) in zip(names, held.items(), strict=True):
         try:
-            columns.append(pa.array(values, from_pandas=True))
+            columns.append(_column(values))
         except (pa.ArrowException, OverflowError) as error:
             raise ValueError(f'the column "{name}" has values that no one SQL type holds: {error}') from None
     return pa.Table.from_arrays(columns, names)

@@ -28,6 +28,7 @@ _TRIAL_ROWS = 100_000
 _MOST_REMEMBERED = 1_000_000
 _LOOKUP_SECONDS = 3e-7
 _KINDS = {"BIGINT": "whole numbers", "DOUBLE": "numbers", "VARCHAR": "text", "BOOLEAN": "True or False"}
+_NEVER_INFERRED = ("MAP(", types.INTERVAL)
 _free_names: set[str] = set()
 
 
@@ -186,7 +187,7 @@ class Function:
         """Arrow would cut 1.5 to 1 if it were told the type."""
         name, result = self.signature.name, self.signature.result
         try:
-            array = _array(values)
+            array = pa.array(values, self._type) if result.startswith(_NEVER_INFERRED) else _array(values)
             if len(array) != count:
                 raise CodeFailed(f"function {name} gave {len(array):,} values for {count:,} rows")
             if array.type == self._type:

@@ -100,7 +100,7 @@ class Application:
                 raise self._wrong("gives other columns for some of its partitions than for others", hint)
             rows = pa.concat_tables(tables, promote_options="permissive")
         except (pa.ArrowException, ValueError) as error:
-            raise self._wrong("gives a column with values of different kinds", str(error)[:300]) from None
+            raise self._wrong("gives a column that has no one type", str(error)[:300]) from None
         if held[0][0] == NO_ROWS or not rows.num_columns:
             rows, numbers = rows[:0], np.zeros(0, np.int64)
         else:
@@ -164,7 +164,8 @@ class Application:
         for key, name, type in zip(keys, node.traits.partition, node.types, strict=False):
             is_kept = positions(names, [name]) and not positions(node.traits.generates or (), [name])
             value = f"TRY_CAST(t.{quoting.name(name)} AS {type})"
-            if is_kept and self._count(f"{source} WHERE {value} IS DISTINCT FROM {key}"):
+            is_known = f"NOT isnan(coalesce({key}, 0))" if type in types.FLOATS else "true"  # pandas makes NaN NULL
+            if is_kept and self._count(f"{source} WHERE {value} IS DISTINCT FROM {key} AND {is_known}"):
                 raise self._wrong(f'changes "{name}", which it is partitioned by', f'declare generates=["{name}"]')
         values = [
             f"t.{quoting.name(name)}" if at == output else "NULL"

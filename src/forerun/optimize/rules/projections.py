@@ -10,6 +10,8 @@ from forerun.plan.blocks import LARGEST_EXPRESSION
 from forerun.plan.expressions import Call, Column, Expr, parts_of, shift, substitute
 from forerun.plan.nodes import Aggregate, Join, Limit, Node, Project, SetOperation, SidedJoin, Window, projected
 
+_MOST_COPIED = 10 * LARGEST_EXPRESSION
+
 
 def can_inline(exprs: Sequence[Expr], project: Project) -> bool:
     """Whether `exprs` may be written over the input of `project`.
@@ -19,10 +21,12 @@ def can_inline(exprs: Sequence[Expr], project: Project) -> bool:
     """
     if project.only_picks:
         return True
-    if costly := {index for index, value in enumerate(project.values) if value.calls_python}:
-        read = [part.index for expr in exprs for part in parts_of(expr) if isinstance(part, Column)]
-        if any(read.count(index) > 1 for index in costly):
-            return False
+    reads = Counter(part.index for expr in exprs for part in parts_of(expr) if isinstance(part, Column))
+    copied = [(project.values[index], count - 1) for index, count in reads.items() if count > 1]
+    if any(value.calls_python for value, _ in copied):
+        return False
+    if sum(copies * (value.size - 1) for value, copies in copied) > _MOST_COPIED:
+        return False
     for expr in exprs:
         uses = Counter(part.index for part in parts_of(expr) if isinstance(part, Column))
         grown = sum(count * (project.values[index].size - 1) for index, count in uses.items())

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from forerun.optimize.rule import choice, rule
 from forerun.optimize.rules.filters import holds_for_equals
-from forerun.plan.expressions import TRUE, Expr, Literal, call, columns_in, partition, shift, substitute
-from forerun.plan.foreign import Foreign, runs_python
-from forerun.plan.nodes import Filter, Join, Limit, Node, Project, SidedJoin, Window, filtered, projected
+from forerun.plan import functions
+from forerun.plan.expressions import (
+    TRUE,
+    Call,
+    Expr,
+    Literal,
+    call,
+    columns_in,
+    partition,
+    shift,
+    substitute,
+    transform,
+)
+from forerun.plan.foreign import Foreign, python_calls, runs_python
+from forerun.plan.nodes import Aggregate, Filter, Join, Limit, Node, Project, SidedJoin, Window, filtered, projected
 
 
 @rule("swap", Filter)
@@ -27,6 +40,34 @@ def push_filter_below_operator(node: Filter) -> Node | None:
         for child, columns in zip(below.inputs, carried, strict=True)
     ]
     return filtered(below.over(inputs), late) if early else None
+
+
+def _always_made(expr: Expr) -> Iterator[Expr]:
+    """The outermost Python calls that no CASE, AND or COALESCE can skip."""
+    if isinstance(expr, Call) and expr.version:
+        yield expr
+    elif isinstance(expr, Call) and expr.calls_python and expr.name in functions.STRICT:
+        for arg in expr.args:
+            yield from _always_made(arg)
+
+
+@rule("decompose", Project, Aggregate)
+def call_function_once(node: Project | Aggregate) -> Node | None:
+    """Make a Python call that stands in several expressions once a row.
+
+    Not where each is guarded: `CASE WHEN n > 0 THEN inverse(n) END` must not call it on 0.
+    """
+    if not (counts := Counter[Expr](python_calls(node.expressions))):
+        return None
+    unguarded = node.expressions
+    if isinstance(node, Aggregate):
+        unguarded = (*node.keys, *(arg for each in node.measures if each.where == TRUE for arg in each.args))
+    repeated = [made for made in dict.fromkeys(m for expr in unguarded for m in _always_made(expr)) if counts[made] > 1]
+    if not repeated:
+        return None
+    below = Project(node.input, (*node.input.columns, *repeated))
+    places = dict(zip(repeated, below.columns[node.input.width :], strict=True))
+    return node.over([below], lambda expr: transform(expr, places.get))
 
 
 def _keeps_values(node: Node, position: int) -> bool:

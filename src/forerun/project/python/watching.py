@@ -53,6 +53,11 @@ def version_of(thing: str) -> str:
         _busy.now = was
 
 
+@cache
+def _relative(path: str, root: Path) -> str:
+    return Path(os.path.relpath(path, root)).as_posix()
+
+
 class Watcher:
     """A read belongs to the nearest function of the project on the stack. `files` are the project's, as they load."""
 
@@ -65,24 +70,24 @@ class Watcher:
         self._suspected: Reads = {}
         self.reads: Reads = {}
 
-    def _reader(self, directly: bool = False) -> str | None:
+    def reader(self, directly: bool = False, through_forerun: bool = False) -> str | None:
         """In a thread that runs none of the project's functions, it is the one that started the thread."""
         frame: FrameType | None = sys._getframe(1)
         while frame and (path := frame.f_code.co_filename) not in self._files:
             is_import = path.startswith("<frozen importlib")
-            is_foreruns = path.startswith(_OWN) and path != __file__
+            is_foreruns = path.startswith(_OWN) and path != __file__ and not through_forerun
             if is_import or is_foreruns or (directly and "site-packages" in path):
                 return None
             frame = frame.f_back
         if frame is None:
             return self._starters.get(threading.current_thread()) if self._starters else None
-        return f"{Path(os.path.relpath(path, self._root)).as_posix()}:{frame.f_code.co_qualname.partition('.')[0]}"
+        return f"{_relative(path, self._root)}:{frame.f_code.co_qualname.partition('.')[0]}"
 
     def note(self, kind: str, name: Any, directly: bool = False) -> None:
         """With `directly`, not where an installed package does it."""
         if getattr(_busy, "now", False) or not isinstance(name, str | bytes | os.PathLike):
             return
-        if reader := self._reader(directly):
+        if reader := self.reader(directly):
             self.record(reader, kind, os.fsdecode(name))
 
     def record(self, reader: str, kind: str, name: str) -> None:
@@ -96,7 +101,7 @@ class Watcher:
             known[thing] = version_of(thing)
 
     def note_thread(self, thread: threading.Thread) -> None:
-        if reader := self._reader():
+        if reader := self.reader():
             self._starters[thread] = reader
 
     def suspect(self, reader: str, paths: Iterable[str]) -> None:
@@ -127,6 +132,13 @@ class Watcher:
 def _note(kind: str, name: Any, directly: bool = False) -> None:
     for watcher in _watchers:
         watcher.note(kind, name, directly)
+
+
+def note_for_caller(kind: str, name: str) -> None:
+    """For what forerun reads because a project's function has asked it to."""
+    for watcher in _watchers:
+        if reader := watcher.reader(through_forerun=True):
+            watcher.record(reader, kind, name)
 
 
 def _is_folder(path: Any) -> bool:
