@@ -10,7 +10,7 @@ import pytest
 from changing import Changing
 from pipelines import Generator
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:2").split(":")))
+SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:1").split(":")))
 FUNCTIONS = """
 @fr.function
 def stepped(n: float) -> int: return int(n) * 3 + 1

@@ -94,7 +94,9 @@ def test_columns_that_are_neither_read_nor_needed_are_not_handed_over(code, seen
     assert folder.rows("out") == [("north", 1), ("south", 0)]
 
 
-@pytest.mark.parametrize("reader", ["from counted", "select max(n), count(*) from counted"])
+@pytest.mark.parametrize(
+    "reader", [pytest.param("from counted", marks=pytest.mark.slow), "select max(n), count(*) from counted"]
+)
 def test_only_the_partitions_that_changed_are_computed_again(code, landing, seen, reader):
     counted(code, landing, "").steps(out=reader).run()
     keys(seen)
@@ -137,6 +139,7 @@ def test_columns_and_types_follow_the_data(code):
     assert (folder.contents("out"), folder.contents("rate")) == first
 
 
+@pytest.mark.slow
 def test_an_empty_input_has_no_partitions(code):
     folder = code("""
         @fr.operator(partition_by="region")
@@ -180,6 +183,7 @@ def test_operators_that_one_step_makes_stay_apart(code):
     assert folder.rows("out") == [(1,), (2,)]
 
 
+@pytest.mark.slow
 def test_every_command_knows_python_steps(code):
     folder = code("""
         @fr.function

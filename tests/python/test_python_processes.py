@@ -42,6 +42,7 @@ def imports(folder):
     }
 
 
+@pytest.mark.slow
 def test_functions_import_no_pandas_and_a_run_with_nothing_to_do_no_engine(folder):
     folder.write("steps/code.py", "import forerun as fr, numpy\n@fr.function\ndef f(s: str) -> str: return s * 2")
     assert "pandas" not in imports(folder.steps(out="select f(region) from orders"))

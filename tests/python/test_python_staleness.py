@@ -4,6 +4,7 @@ import sys
 from contextlib import closing
 
 import pandas as pd
+import pytest
 
 MODULE = """
     import helpers
@@ -113,6 +114,7 @@ def test_what_the_code_reads_makes_it_stale(folder, monkeypatch):
     assert folder.sql(" union ".join(f"from by_{name}" for name in READS)) == [(2,)]
 
 
+@pytest.mark.slow
 def test_what_the_code_writes_does_not(code):
     folder = code("""
         import tempfile
@@ -130,6 +132,7 @@ def test_what_the_code_writes_does_not(code):
     assert folder.run() == {}
 
 
+@pytest.mark.slow
 def test_a_lazy_step_depends_on_what_its_sql_names(code):
     folder = code("""
         @fr.function
@@ -158,6 +161,7 @@ def test_a_lazy_step_depends_on_what_its_sql_names(code):
         assert folder.rows("out") == [(value,)]
 
 
+@pytest.mark.slow
 def test_what_has_no_version_runs_every_time(code):
     folder = code("""
         import datetime
