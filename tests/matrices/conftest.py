@@ -21,7 +21,7 @@ def script(monkeypatch):
         monkeypatch.setattr(engine, "CHUNK_ROWS", chunk_rows)
         monkeypatch.setattr(scripting, "Options", partial(Options, **options))
         monkeypatch.setattr(scripting, "atexit", SimpleNamespace(register=stack.callback))
-        stack.enter_context(using(scripting.ScriptSession()))
+        stack.enter_context(using(scripting.ScriptSession(0)))
         return fallbacks
 
     with ExitStack() as stack:

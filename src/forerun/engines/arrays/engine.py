@@ -27,7 +27,7 @@ from forerun.plan.terms import Term
 from forerun.sql import quoting
 from forerun.sql.generate import numbered
 
-CHUNK_ROWS = 1 << 16
+CHUNK_ROWS = 1 << 17
 _CHANGED_BY_ARROW = re.compile(r"\b(BIT|TIME WITH TIME ZONE)\b")
 _CHUNK_CELLS = 1 << 21
 _LEAST_CHUNK_ROWS = 512
@@ -71,7 +71,7 @@ class Program:
     def __init__(self, engine: DuckDB, node: Linear, selects: Sequence[str], stack: ExitStack) -> None:
         self._engine, self._node, self._selects, self._stack = engine, node, selects, stack
         self._machine = Machine(engine.threads, engine.memory, engine.spill, stack)
-        self._evaluation = Evaluation(self._leaf)
+        self._evaluation = Evaluation(node.program, self._leaf)
         self._tall = cache(self._matrix_of)
 
     def _query(self, select: str) -> duckdb.DuckDBPyRelation:
@@ -88,7 +88,7 @@ class Program:
     def _chunks(self, position: int, feed: Feed) -> Iterator[Chunk]:
         start, own = 0, len(feed.columns)
         # Most operations never build the columns that are looked up.
-        width = feed.sparse_width or own + sum(len(lookup.columns) for lookup in feed.lookups) // 4
+        width = feed.sparse_width or own + sum(len(lookup.columns) for lookup in feed.lookups) // 10
         for number, batch in enumerate(self._batches(position, width, feed.position)):
             values = _stacked(batch, range(own)) if feed.sparse_width is None else _sparse(batch, feed.sparse_width)
             indexes = [to_numbers(batch.column(lookup.number), 0, np.int64).copy() for lookup in feed.lookups]

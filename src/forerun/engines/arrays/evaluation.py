@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -36,8 +37,9 @@ def _shaped_like(old: Value, new: Value) -> Value:
 class Evaluation:
     """`leaf` gives the value of a term that reads a feed."""
 
-    def __init__(self, leaf: Callable[[Term], Any]) -> None:
+    def __init__(self, program: Term, leaf: Callable[[Term], Any]) -> None:
         self._leaf = leaf
+        self._readers = Counter(arg for term in terms_in([program]) for arg in term.args)
         self._known: dict[Term, Any] = {}
         self._chains: dict[Term, int] = {}
         self._rounds = {_NO_LOOP: _Round((), {})}
@@ -76,6 +78,10 @@ class Evaluation:
         self._chains[term] = length
         return value
 
+    def _operand(self, term: Term, value: Value) -> Value:
+        is_passing = term.operation in ("map", "matmul") and self._readers[term] == 1
+        return value.read_once() if is_passing and isinstance(value, Tall) else value
+
     def _compute(self, term: Term, args: list[Any]) -> Any:
         spelled: tuple[Any, ...] = term.operation, *term.options
         match spelled:
@@ -86,7 +92,7 @@ class Evaluation:
             case "part", number:
                 return args[0][number]
             case "map", name:
-                return operations.mapped(name, args)
+                return operations.mapped(name, list(map(self._operand, term.args, args)))
             case "reduce", name, axis:
                 return operations.reduced(name, axis, args[0])
             case ("matmul",):

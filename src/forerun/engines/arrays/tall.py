@@ -26,8 +26,12 @@ class Part:
     compute: Callable[[Chunk], Block]
     table: Array | None = None
     lookup: int = -1
+    is_read_once: bool = False
+    """Then its block is not remembered, and the next one can have its memory while that is still in the cache."""
 
     def block(self, chunk: Chunk) -> Block:
+        if self.is_read_once:
+            return self.compute(chunk)
         if self not in chunk.memo:
             chunk.memo[self] = self.compute(chunk)
         return chunk.memo[self]
@@ -86,6 +90,9 @@ class Tall:
             return Part(part.columns, lambda chunk: held[chunk.number]())
 
         return replace(self, parts=tuple(map(keep, self.parts)))
+
+    def read_once(self) -> Tall:
+        return replace(self, parts=tuple(replace(part, is_read_once=True) for part in self.parts))
 
     def within(self, subset: Subset) -> Tall:
         def chosen(part: Part) -> Part:
