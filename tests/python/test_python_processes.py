@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 SLOW = """
-import functools, os, time, forerun as fr
+import os, time, forerun as fr
 PARENT = int(os.environ.setdefault("FORERUN_TEST_PARENT", str(os.getpid())))
-@functools.cache
+FACTOR = []
 def factor():
     print("in a worker")
     open("seen", "w").close()
@@ -21,11 +21,12 @@ def factor():
 def away(n: int) -> int:
     sum(range(500))
     if os.getpid() != PARENT:
-        return factor()
+        FACTOR[:] = FACTOR or [factor()]
+        return FACTOR[0]
     time.sleep(0.0002)
     return 0
 """
-ROWS = "select max(away(range)) from range(150_000)"
+ROWS = "select max(away(range)) from range(60_000)"
 
 
 def wait_for(path, process):

@@ -176,10 +176,10 @@ class Function:
         if signature.pure and (values := self._workers.apply(signature.call, signature.takes_null, columns, each)):
             self._spent += each * count
         else:
-            start = time.thread_time()
+            start, worked = time.perf_counter(), time.thread_time()
             values = apply(signature.call, signature.takes_null, columns)
-            self._spent += (seconds := time.thread_time() - start)
-            self._workers.note(seconds)
+            self._spent += time.thread_time() - worked
+            self._workers.note(time.perf_counter() - start)  # a function that waits gains from workers too
         self._calls += count
         return values
 
