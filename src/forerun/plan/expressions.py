@@ -82,7 +82,7 @@ class Call(Expr):
             any(arg.can_raise for arg in args) or self.name == "error" or (bool(columns) and not _is_total(self))
         )
         size = 1 + sum([arg.size for arg in args])
-        if self.version or any([arg.calls_python for arg in args]):
+        if self.version or any(arg.calls_python for arg in args):
             vars(self)["calls_python"] = raises = True
         vars(self).update(key=key if len(key) < 160 else digest(key), columns=columns, size=size, can_raise=raises)
 

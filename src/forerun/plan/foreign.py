@@ -28,7 +28,7 @@ def runs_python(root: Node) -> bool:
     """Whether a user's function or operator is in the plan."""
     if "runs_python" not in vars(root):
         for node in walk([root], lambda node: [child for child in node.inputs if "runs_python" not in vars(child)]):
-            own = isinstance(node, Apply) or any([expr.calls_python for expr in node.expressions])
+            own = isinstance(node, Apply) or any(expr.calls_python for expr in node.expressions)
             vars(node)["runs_python"] = own or any(map(runs_python, node.inputs))
     return bool(vars(root)["runs_python"])
 
