@@ -114,6 +114,8 @@ def test_an_infinity_under_a_rewrite_gives_the_result_as_written(script):
         ("x + np.ones((8, 1))", "one matrix has 9 rows and the other 8"),
         ("x[x[:, 0] / 2]", "an index must be a whole number"),
         ("np.linalg.inv(x.T @ x * 0)", "Singular matrix"),
+        ("np.linalg.svd(x[:2]).S.mean()", "fewer rows than the matrix has columns"),
+        ("np.linalg.qr(x[:2]).R", "fewer rows than the matrix has columns"),
     ],
 )
 def test_a_mistake_names_the_users_line(line, message, table, x, tmp_path):

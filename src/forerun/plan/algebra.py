@@ -149,4 +149,4 @@ def called(
 
 
 def parts(several: Term, shapes: Sequence[tuple[Axis, Axis]]) -> list[Term]:
-    return [Term("part", (several,), (number,), shape) for number, shape in enumerate(shapes)]
+    return [Term("part", (several,), (number,), shape, several.place) for number, shape in enumerate(shapes)]

@@ -90,7 +90,7 @@ class Evaluation:
             case "variable", depth, number, *_:
                 return self._rounds[depth].variables[number]
             case "part", number:
-                return args[0][number]
+                return _as_planned(term, args[0][number])
             case "map", name:
                 return operations.mapped(name, list(map(self._operand, term.args, args)))
             case "reduce", name, axis:
@@ -151,3 +151,10 @@ class Evaluation:
             message = f"fr.iterate has not met its condition in {most:,} rounds"
             raise CodeFailed(message, hint="give times= to stop there")
         return tuple(values)
+
+
+def _as_planned(term: Term, part: Value) -> Value:
+    """A decomposition's sizes were planned before the table's rows could be counted."""
+    if any(axis.size is not None and axis.size != part.shape[number] for number, axis in enumerate(term.shape)):
+        raise ValueError("the table has fewer rows than the matrix has columns; decompose `x.to_numpy()` in its place")
+    return part
