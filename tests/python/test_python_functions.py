@@ -144,3 +144,15 @@ def test_a_guard_still_comes_before_the_call(code, landing):
         a="from kept where inverse(n) > 0.6",
         b="select case when n > 0 then inverse(n) end as i from events",
     ).run()
+
+
+def test_a_function_takes_several_arguments(code):
+    folder = code("""
+        from typing import Annotated
+        @fr.function
+        def label(n: int, share: float, word: str | None) -> str: return f"{n} {share} {word}"
+        @fr.function
+        def added(a: pa.Array, b: pa.Array) -> Annotated[pa.Array, "BIGINT"]: return pc.add(a, b)
+    """).steps(out="select label(id, id / 2, null), label(id, 1, 'a'), added(id, id) from orders where id = 1")
+    folder.run()
+    assert folder.rows("out") == [("1 0.5 None", "1 1.0 a", 2)]

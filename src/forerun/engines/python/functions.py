@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -105,6 +106,9 @@ class Function:
 
         def on_batch(*columns: Any) -> Any:
             return self._guarded(columns)
+
+        counted = [inspect.Parameter(f"c{at}", inspect.Parameter.POSITIONAL_ONLY) for at in range(len(given))]
+        vars(on_batch)["__signature__"] = inspect.Signature(counted)  # DuckDB matches it with the types
 
         def alone() -> Any:
             return self._guarded([pa.nulls(1)])[0].as_py()
