@@ -1,0 +1,1 @@
+"""Spark: local, standalone or through Spark Connect."""

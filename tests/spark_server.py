@@ -1,0 +1,105 @@
+"""Real Spark servers from the pip package, on loopback. Import the fixtures that a test needs."""
+
+import fcntl
+import importlib.util
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+# The server's process group ends with the process whose id is $0, however that one ends.
+_TIED = '(while kill -0 "$0"; do sleep 1; done; kill -KILL 0) & exec "$@"'
+_LIGHT = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+
+
+def spark_home():
+    """Skips the test where Spark cannot run, except in CI."""
+    package = importlib.util.find_spec("pyspark")
+    if package and (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        return Path(package.origin).parent
+    reason = "Java is not installed" if package else 'pyspark is not installed: pip install ".[spark]"'
+    return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def launch(folder, program, *arguments, owner=None, **variables):
+    home = spark_home()
+    folder.mkdir(parents=True, exist_ok=True)
+    variables |= {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_DIRS": str(folder)}
+    with (folder / "log").open("w") as log:
+        return subprocess.Popen(
+            ["sh", "-c", _TIED, str(owner or os.getpid()), home / "bin" / program, *map(str, arguments)],
+            cwd=folder,
+            env={**os.environ, "PYSPARK_PYTHON": sys.executable, **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def wait_for(process, folder, words):
+    deadline = time.monotonic() + 180
+    while words not in (log := (folder / "log").read_text()):
+        if process.poll() is not None or time.monotonic() > deadline:
+            stop(process)
+            pytest.fail(f"Spark did not start:\n{log[-3000:]}")
+        time.sleep(0.1)
+
+
+def stop(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def connect_server(folder, owner=None):
+    """The process and its URL."""
+    port = free_port()
+    settings = {
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": port,
+        "spark.driver.extraJavaOptions": f"{_LIGHT} -Djava.io.tmpdir={folder}",
+        "spark.driver.memory": "2g",
+        "spark.sql.catalogImplementation": "in-memory",
+        "spark.sql.shuffle.partitions": 2,
+        "spark.ui.enabled": "false",
+    }
+    process = launch(
+        folder,
+        "spark-submit",
+        *("--master", "local[2]", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"),
+        *(f"--conf={key}={value}" for key, value in settings.items()),
+        "spark-internal",
+        owner=owner,
+    )
+    wait_for(process, folder, "Spark Connect server started")
+    return process, f"sc://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def spark_url(tmp_path_factory, worker_id):
+    """One Spark Connect server for all tests and workers. They share its catalog, so each names its own tables."""
+    spark_home()
+    alone, base = worker_id == "master", tmp_path_factory.getbasetemp()
+    shared, process = base if alone else base.parent, None
+    with (shared / "spark-url").open("a+") as note:
+        fcntl.flock(note, fcntl.LOCK_EX)
+        note.seek(0)
+        if not (url := note.read()):
+            process, url = connect_server(shared / "spark", owner=os.getpid() if alone else os.getppid())
+            note.write(url)
+    yield url
+    if alone and process:
+        stop(process)
