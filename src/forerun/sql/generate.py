@@ -43,7 +43,7 @@ class Statement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Select:
+class Select:
     """A SELECT being built. An `open` one has no clause after WHERE and computes nothing, so it can join another."""
 
     columns: Sequence[str]
@@ -73,33 +73,36 @@ def _raises(exprs: Sequence[Expr]) -> bool:
     return any(expr.can_raise for expr in exprs)
 
 
-class _Generator:
+class Generator:
+    """Writes DuckDB's SQL. The dialects of other engines replace what they spell another way."""
+
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
         self._aliases = count(1)
         self.setup: list[str] = []
+        self.render, self.render_order, self.render_window = render, render_order, render_window
 
-    def table(self, relation: str, names: Sequence[str], rename: bool = False) -> _Select:
+    def table(self, relation: str, names: Sequence[str], rename: bool = False) -> Select:
         alias = f"t{next(self._aliases)}"
         source = f"{relation} AS {alias}" + (f"({', '.join(names)})" if rename and names else "")
-        return _Select([f"{alias}.{name}" for name in names], source)
+        return Select([f"{alias}.{name}" for name in names], source)
 
-    def subquery(self, select: _Select) -> _Select:
+    def subquery(self, select: Select) -> Select:
         return self.table(f"({select.sql()})", numbered(len(select.columns)))
 
-    def open(self, node: Node, guarded: bool = False) -> _Select:
+    def open(self, node: Node, guarded: bool = False) -> Select:
         """`node`, ready for more clauses. DuckDB moves nothing that can raise into a `guarded` one."""
         select = self.select(node)
         if guarded and any(isinstance(n, SetOperation) and n.kind != "union all" for n in walk([node], until_shared)):
             select = replace(self.subquery(select), tail="\nOFFSET 0", open=False)  # or it tests both their inputs
         return select if select.open and not (guarded and (select.where or select.joins)) else self.subquery(select)
 
-    def alone(self, node: Node) -> _Select:
+    def alone(self, node: Node) -> Select:
         """`node` with no WHERE left to apply, as the optional side of a join must be."""
         select = self.select(node)
         return select if select.open and not select.where else self.subquery(select)
 
-    def select(self, node: Node) -> _Select:
+    def select(self, node: Node) -> Select:
         match node:
             case Scan(relation, _, schema):
                 return self.table(relation, [quoting.name(name) for name, _ in schema])
@@ -118,13 +121,13 @@ class _Generator:
                 return replace(below, where=(*below.where, *(render(c, below.columns) for c in conditions)))
             case Project(input, values):
                 below = self.select(input) if node.only_picks else self.open(input)
-                columns = [render(value, below.columns) for value in values]
+                columns = [self.render(value, below.columns) for value in values]
                 return replace(below, columns=columns, open=below.open and node.only_picks)
             case Join(parts, conditions):
                 sides = [self.open(part, _raises(conditions)) for part in parts]
                 columns = [name for side in sides for name in side.columns]
                 where = (*(c for side in sides for c in side.where), *(render(c, columns) for c in conditions))
-                return _Select(columns, "\nCROSS JOIN ".join(side.operand for side in sides), where, joins=True)
+                return Select(columns, "\nCROSS JOIN ".join(side.operand for side in sides), where, joins=True)
             case SidedJoin("mark" | "single"):
                 return self.correlated(node)
             case SidedJoin(kind, left, right, conditions):
@@ -133,12 +136,12 @@ class _Generator:
                 columns = [*first.columns, *second.columns]
                 on = " AND ".join(render(c, columns) for c in conditions) or "true"
                 source = f"{first.source}\n{kind.upper()} JOIN {second.operand} ON {on}"
-                return _Select(columns[: node.width], source, first.where, joins=True)
+                return Select(columns[: node.width], source, first.where, joins=True)
             case Aggregate():
                 return self.aggregate(node)
             case Window(input, calls):
                 below = self.open(input)
-                added = [render_window(call, below.columns) for call in calls]
+                added = [self.render_window(call, below.columns) for call in calls]
                 return replace(below, columns=[*below.columns, *added], open=False)
             case Unnest(input, lists):
                 below = self.open(input)
@@ -150,10 +153,10 @@ class _Generator:
             case Limit(input, order, rows, offset):
                 below = self.open(input)
                 limit = f" LIMIT {rows}" * (rows is not None) + f" OFFSET {offset}" * bool(offset)
-                return replace(below, tail=f"\n{render_order(order, below.columns)}{limit}", open=False)
+                return replace(below, tail=f"\n{self.render_order(order, below.columns)}{limit}", open=False)
         raise AssertionError(node)
 
-    def aggregate(self, node: Aggregate) -> _Select:
+    def aggregate(self, node: Aggregate) -> Select:
         if node.is_plain:
             below = self.open(node.input)
             keys = [by_value(key, below.columns) for key in node.keys]
@@ -170,7 +173,7 @@ class _Generator:
         groupings = [f"GROUPING({', '.join(keys[i] for i in chosen)})" for chosen in node.groupings]
         return replace(below, columns=[*keys, *measures, *groupings], tail=f"\nGROUP BY {group}", open=False)
 
-    def correlated(self, node: SidedJoin) -> _Select:
+    def correlated(self, node: SidedJoin) -> Select:
         left = self.open(node.left, _raises(node.expressions))
         right = self.open(node.right, _raises(node.expressions))
         columns = [*left.columns, *right.columns]
@@ -198,16 +201,16 @@ class _Generator:
         self.setup.extend(node.setup)
         return node.text
 
-    def sorted(self, node: Node, order: Order) -> _Select:
+    def sorted(self, node: Node, order: Order) -> Select:
         if not order:
             return self.select(node)
         below = self.open(node)
-        return replace(below, tail=f"\n{render_order(order, below.columns)}")
+        return replace(below, tail=f"\n{self.render_order(order, below.columns)}")
 
 
 def generate(query: Query, stored: Stored) -> Statement:
     """The statement that gives `query`. A query with no names has numbered columns, except an opaque one."""
-    generator = _Generator(stored)
+    generator = Generator(stored)
     if isinstance(query.node, Opaque) and not query.order:
         text = generator.opaque(query.node)
     else:

@@ -2,41 +2,90 @@
 
 from __future__ import annotations
 
-from forerun.plan import types
-from forerun.plan.nodes import Node, Query
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
 
-_TYPES = {
-    "BOOLEAN": "boolean",
-    "TINYINT": "smallint",
-    "SMALLINT": "smallint",
-    "INTEGER": "integer",
-    "BIGINT": "bigint",
-    "HUGEINT": "numeric",
-    "FLOAT": "real",
-    "DOUBLE": "double precision",
-    "VARCHAR": "text",
-    "DATE": "date",
-    "TIME": "time",
-    "TIMESTAMP": "timestamp",
-    "TIMESTAMP WITH TIME ZONE": "timestamptz",
-    "UUID": "uuid",
-    "BLOB": "bytea",
-}
+from forerun.engines.dialects import measures
+from forerun.engines.dialects.allowlist import Unsupported
+from forerun.engines.dialects.dialect import AllowlistDialect
+from forerun.engines.dialects.expressions import Writer
+from forerun.engines.dialects.statements import Statements
+from forerun.engines.postgres.functions import MEASURES, SCALARS
+from forerun.plan import functions, types
+from forerun.plan.expressions import Call, Expr
+from forerun.plan.nodes import SidedJoin
+from forerun.plan.properties import equated
+from forerun.sql import quoting
+from forerun.sql.generate import Select
 
 
-class PostgresDialect:
-    def __init__(self, timezone: str = "UTC") -> None:
-        self.timezone = timezone
+class _Writer(Writer):
+    type_names: ClassVar = {
+        types.BOOLEAN: "boolean",
+        "TINYINT": "smallint",
+        "SMALLINT": "smallint",
+        types.INTEGER: "integer",
+        types.BIGINT: "bigint",
+        types.HUGEINT: "numeric",
+        "DECIMAL": "numeric",
+        "FLOAT": "real",
+        types.DOUBLE: "double precision",
+        types.VARCHAR: "text",
+        types.DATE: "date",
+        "TIME": "time",
+        types.TIMESTAMP: "timestamp",
+        types.TIMESTAMPTZ: "timestamptz",
+        "UUID": "uuid",
+        "BLOB": "bytea",
+    }
+    scalars, measures, windows = SCALARS, MEASURES, measures.WINDOWS
+    features = frozenset({"GROUPS", "EXCLUDE"})
+    bytewise = ' COLLATE "C"'
 
-    def type_name(self, type: str) -> str | None:
-        digits = types.decimal(type)
-        return f"numeric({digits[0]},{digits[1]})" if digits else _TYPES.get(type)
+    def name(self, text: str) -> str:
+        return quoting.name(text)
 
-    def holds(self, type: str) -> bool:
-        return self.type_name(type) is not None
+    def string(self, text: str) -> str:
+        if "\0" in text:
+            raise Unsupported("a NUL in text")
+        # Only after E does a backslash mean the same under every setting.
+        quoted = quoting.string(text.replace("\\", "\\\\"))
+        return "CAST(" + "E" * ("\\" in text) + f"{quoted} AS text)"
 
-    def supports(self, node: Node) -> bool:
-        return False
+    def blob(self, digits: str) -> str:
+        return f"decode('{digits}', 'hex')"
 
-    def select(self, query: Query) -> str:
-        raise NotImplementedError
+    def failure(self, message: str, type: str) -> str:
+        # The subquery keeps the planner from computing it ahead.
+        return f"CAST(CAST(CAST((SELECT {self.string(f'error: {message}')}) AS integer) AS text) AS {self.spell(type)})"
+
+    def condition(self, expr: Expr, columns: Sequence[str]) -> str:
+        """No hash or merge join takes IS NOT DISTINCT FROM. Both take arrays, in which NULLs are equal."""
+        if isinstance(expr, Call) and expr.name == functions.SAME and all(arg.columns for arg in expr.args):
+            arrays = [f"ARRAY[CAST({self.render(arg, columns)} AS {self.spell(arg.type)})]" for arg in expr.args]
+            return f"({' = '.join(arrays)})"
+        return super().condition(expr, columns)
+
+
+class _Statements(Statements):
+    def fenced(self, select: Select) -> Select:
+        return self.subquery(replace(self.subquery(select), tail="\nOFFSET 0"))
+
+    def semi_join(self, node: SidedJoin, left: Select, right: Select) -> Select:
+        conditions = self.conditions(node.conditions, [*left.columns, *right.columns])
+        matches = replace(right, columns=[], where=(*right.where, *conditions))
+        return replace(left, where=(*left.where, f"{'NOT ' * (node.kind == 'anti')}EXISTS ({matches.sql()})"))
+
+    def join(self, node: SidedJoin, words: str, left: Select, right: Select) -> Select:
+        if node.kind == "full" and not any(o.columns for _, o, _ in equated(node.conditions, node.left_columns)):
+            raise Unsupported("a full join without an equality")
+        return super().join(node, words, left, right)
+
+
+class PostgresDialect(AllowlistDialect):
+    """Text may have any collation there, and the session any time zone."""
+
+    title = "PostgreSQL"
+    writer_class = _Writer
+    statements_class = _Statements

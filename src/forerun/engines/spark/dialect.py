@@ -2,39 +2,71 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
+from typing import ClassVar
+
+from forerun.engines.dialects import measures
+from forerun.engines.dialects.allowlist import Unsupported
+from forerun.engines.dialects.dialect import AllowlistDialect
+from forerun.engines.dialects.expressions import Writer
+from forerun.engines.dialects.statements import Statements
+from forerun.engines.spark.functions import MEASURES, SCALARS
 from forerun.plan import types
-from forerun.plan.nodes import Node, Query
+from forerun.plan.nodes import SidedJoin
+from forerun.sql.generate import Select
 
-_TYPES = {
-    "BOOLEAN": "boolean",
-    "TINYINT": "tinyint",
-    "SMALLINT": "smallint",
-    "INTEGER": "int",
-    "BIGINT": "bigint",
-    "HUGEINT": "decimal(38,0)",
-    "FLOAT": "float",
-    "DOUBLE": "double",
-    "VARCHAR": "string",
-    "DATE": "date",
-    "TIMESTAMP": "timestamp_ntz",
-    "TIMESTAMP WITH TIME ZONE": "timestamp",
-    "BLOB": "binary",
-}
+_SPECIAL = re.compile(r"['\\$\x00-\x1f]")
+"""What these mean depends on settings, and Spark puts a variable's value for `${name}` even inside quotes."""
 
 
-class SparkDialect:
-    def __init__(self, timezone: str = "UTC") -> None:
-        self.timezone = timezone
+class _Writer(Writer):
+    type_names: ClassVar = {
+        types.BOOLEAN: "boolean",
+        "TINYINT": "tinyint",
+        "SMALLINT": "smallint",
+        types.INTEGER: "int",
+        types.BIGINT: "bigint",
+        types.HUGEINT: "decimal(38,0)",
+        "DECIMAL": "decimal",
+        "FLOAT": "float",
+        types.DOUBLE: "double",
+        types.VARCHAR: "string",
+        types.DATE: "date",
+        types.TIMESTAMP: "timestamp_ntz",
+        types.TIMESTAMPTZ: "timestamp",
+        "BLOB": "binary",
+    }
+    scalars, measures, windows = SCALARS, MEASURES, measures.WINDOWS
+    features = frozenset({"IGNORE NULLS"})
 
-    def type_name(self, type: str) -> str | None:
-        digits = types.decimal(type)
-        return f"decimal({digits[0]},{digits[1]})" if digits else _TYPES.get(type)
+    def name(self, text: str) -> str:
+        if "${" in text:
+            raise Unsupported("a column's name that Spark would take for a variable")
+        return "`" + text.replace("`", "``") + "`"
 
-    def holds(self, type: str) -> bool:
-        return self.type_name(type) is not None
+    def string(self, text: str) -> str:
+        return f"CAST({self.blob(text.encode().hex())} AS string)" if _SPECIAL.search(text) else f"'{text}'"
 
-    def supports(self, node: Node) -> bool:
-        return False
+    def blob(self, digits: str) -> str:
+        return f"X'{digits}'"
 
-    def select(self, query: Query) -> str:
-        raise NotImplementedError
+    def failure(self, message: str, type: str) -> str:
+        return f"CAST(raise_error({self.string(message)}) AS {self.spell(type)})"
+
+
+class _Statements(Statements):
+    def fenced(self, select: Select) -> Select:
+        # Spark moves nothing past a condition that it takes to be random.
+        return self.subquery(replace(self.subquery(select), where=("spark_partition_id() >= 0",)))
+
+    def semi_join(self, node: SidedJoin, left: Select, right: Select) -> Select:
+        return self.join(node, f"LEFT {node.kind.upper()}", left, right)
+
+
+class SparkDialect(AllowlistDialect):
+    """The session must be in ANSI mode and in the project's time zone."""
+
+    title = "Spark"
+    writer_class = _Writer
+    statements_class = _Statements
