@@ -21,7 +21,10 @@ def in_utc(names: str, takes: str, sql: str, gives: str) -> Entry:
 
 
 def parts(templates: Mapping[str, str]) -> list[Entry]:
-    return [Entry(names, "moment", template) for names, template in templates.items()]
+    return [
+        Entry(names, "DATE|TIMESTAMP" if names == "year" else "moment", template)
+        for names, template in templates.items()
+    ]
 
 
 def truncation(sql: Callable[[Site], str]) -> Entry:
@@ -61,6 +64,12 @@ def _difference(site: Site) -> str:
     return site.render(call("-", BIGINT, measure(site.args[2]), measure(site.args[1])))
 
 
+def _year_of_era(site: Site) -> str:
+    """For an instant, DuckDB counts the years before 1 upwards."""
+    year = site.render(call("year", BIGINT, _local(site.args[0])))
+    return f"greatest({year}, 1 - {year})"
+
+
 def _formatted(site: Site, moment: Expr, pattern: str) -> str:
     """Raises outside the years of four digits, which DuckDB writes in ways of its own."""
     pieces: list[Expr] = []
@@ -82,6 +91,7 @@ DATES = [
     Entry("cast", "DATE", "{0}", gives="TIMESTAMP"),
     Entry("cast", "TIMESTAMP", "{0}", gives="DATE"),
     Entry("cast", "DATE", lambda site: _formatted(site, site.args[0], "%Y-%m-%d"), gives="VARCHAR"),
+    Entry("year", "TIMESTAMPTZ", _year_of_era),
     Entry("+, -", "DATE|TIMESTAMP INTERVAL'", _shift),
     Entry("+", "INTERVAL' DATE|TIMESTAMP", _shift),
     Entry(

@@ -48,14 +48,20 @@ def rounding(nearest: str) -> list[Entry]:
         return f"CASE WHEN {nearest}({x}) > {x} THEN {nearest}({x}) - 1 ELSE {nearest}({x}) END"
 
     def to_places(site: Site) -> str:
-        unit = site.render(Literal(types.DOUBLE, f"1e{site.constant(1)}"))
-        scaled = away("({0} * {unit})")
-        return site.fill(f"CASE WHEN abs({{0}}) < 1e290 THEN {scaled} / {{unit}} ELSE {{0}} END", unit=unit)
+        """A product that was rounded onto a half goes to the side it came from. Dekker's split finds that exactly."""
+        scaled, high = "({0} * {unit})", "({0} * 134217729 - ({0} * 134217729 - {0}))"
+        lost = f"(({high} * {{unit}} - {scaled}) + ({{0}} - {high}) * {{unit}})"
+        half = f"sign({{0}}) * (abs({scaled}) + CASE WHEN {lost} * sign({{0}}) < 0 THEN -0.5 ELSE 0.5 END)"
+        return site.fill(
+            f"CASE WHEN abs({{0}}) >= 1e290 THEN {{0}} WHEN abs({scaled} - {nearest}({scaled})) = 0.5 "
+            f"THEN {half} / {{unit}} ELSE {nearest}({scaled}) / {{unit}} END",
+            unit=site.render(Literal(types.DOUBLE, f"1e{site.constant(1)}")),
+        )
 
     ceiling = f"-({floor('(-{0})')})"
     return [
         Entry("round", "DOUBLE", away("{0}")),
-        Entry("round", "DOUBLE INTEGER'", to_places, when=counts(0, 1, most=15), note="0 to 15 places"),
+        Entry("round", "DOUBLE INTEGER'", to_places, when=counts(0, 1, most=11), note="0 to 11 places"),
         Entry("floor", "DOUBLE", floor("{0}")),
         Entry("ceil, ceiling", "DOUBLE", ceiling),
     ]
@@ -74,7 +80,7 @@ LOGIC = [
     Entry("is null, is not null", "any", "{0} {name}"),
     Entry("case", "any ...", _case),
     Entry("coalesce", "any ...", "coalesce({all})"),
-    Entry("least, greatest", "any any ...", "{name}({0}{ordered}, {rest})"),
+    Entry("least, greatest", "BOOLEAN|exact|DOUBLE|VARCHAR|moment any ...", "{name}({0}{ordered}, {rest})"),
     Entry("error", "VARCHAR'", lambda site: site.writer.failure(site.constant(0), site.type)),
 ]
 

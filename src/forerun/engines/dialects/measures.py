@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from forerun.engines.dialects.allowlist import Entry, counts
 from forerun.engines.dialects.expressions import Site
-from forerun.plan import types
 from forerun.plan.expressions import Literal
 
 
@@ -20,16 +19,9 @@ def is_plain(site: Site) -> bool:
     return not site.distinct and not site.over
 
 
-def _spread(site: Site) -> str:
-    """For an infinity or a NaN, DuckDB raises, or gives 0 if it is alone. The engines would give NaN."""
-    name = {"stddev": "stddev_samp", "variance": "var_samp"}.get(site.name, site.name)
-    value = f"{name}({{distinct}}{{0}}){{over}}"
-    failure = site.writer.failure(f"{site.name} is out of range", types.DOUBLE)
-    return site.fill(
-        f"CASE WHEN {value} >= CAST('Infinity' AS {{double}}) THEN CASE WHEN count({{distinct}}{{0}}){{over}} = 1 "
-        f"THEN 0 ELSE {{failure}} END ELSE {value} END",
-        failure=failure,
-    )
+def _of_population(site: Site) -> str:
+    """One value has no spread, even if it is infinite."""
+    return site.fill("CASE WHEN count({distinct}{0}){over} = 1 THEN 0 ELSE {name}({distinct}{0}){over} END")
 
 
 def _neighbour(site: Site) -> str:
@@ -50,7 +42,8 @@ MEASURES = [
     Entry("min, max", "exact|real|VARCHAR|moment", "{name}({0}{ordered}){over}"),
     Entry("bool_and, bool_or", "BOOLEAN", "{name}({0}){over}"),
     Entry("bit_and, bit_or", "integer", "{name}({0}){over}"),
-    Entry("stddev, stddev_samp, stddev_pop, variance, var_samp, var_pop", "DOUBLE", _spread),
+    Entry("stddev, stddev_samp, variance, var_samp", "DOUBLE", "{name}({distinct}{0}){over}"),
+    Entry("stddev_pop, var_pop", "DOUBLE", _of_population),
 ]
 
 WINDOWS = [

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from forerun.engines.dialects.allowlist import Entry, counts
 from forerun.engines.dialects.constants import case_mapping
 from forerun.engines.dialects.expressions import Site
@@ -31,10 +29,6 @@ def _change_case(site: Site) -> str:
 
 def _like_in_any_case(site: Site) -> str:
     return site.render(test(site.name.rstrip("*"), *(Call(VARCHAR, "lower", (arg,)) for arg in site.args)))
-
-
-def _all(*tests: Callable[[Site], object]) -> Callable[[Site], bool]:
-    return lambda site: all(holds(site) for holds in tests)
 
 
 TEXT = [
@@ -65,15 +59,8 @@ TEXT = [
         "lpad, rpad",
         "VARCHAR INTEGER' VARCHAR'",
         "{name}({all})",
-        when=_all(counts(0, 1), lambda site: site.constant(2)),
+        when=lambda site: counts(0, 1)(site) and site.constant(2),
         note="from 0 on, with a filler that is not empty",
-    ),
-    Entry(
-        "split_part",
-        "VARCHAR VARCHAR' BIGINT'",
-        "split_part({0}, {1}, CAST({2} AS int))",
-        when=_all(counts(1, 2), lambda site: site.constant(1)),
-        note="from 1 on, with a separator that is not empty",
     ),
     Entry("md5", "VARCHAR", "md5({0})"),
 ]

@@ -65,6 +65,9 @@ class _Writer(Writer):
         if isinstance(expr, Call) and expr.name == functions.SAME and all(arg.columns for arg in expr.args):
             arrays = [f"ARRAY[CAST({self.render(arg, columns)} AS {self.spell(arg.type)})]" for arg in expr.args]
             return f"({' = '.join(arrays)})"
+        if isinstance(expr, Call) and expr.name == functions.DIFFERENT:
+            # The planner expects a semi join on the bare test to keep no rows, and puts nested loops over it.
+            return f"CASE WHEN {self.render(expr, columns)} THEN true ELSE false END"
         return super().condition(expr, columns)
 
 

@@ -13,7 +13,9 @@ from forerun.engines.dialects.expressions import Writer
 from forerun.engines.dialects.statements import Statements
 from forerun.engines.spark.functions import MEASURES, SCALARS
 from forerun.plan import types
-from forerun.plan.nodes import SidedJoin
+from forerun.plan.expressions import FALSE, TRUE, Literal, test
+from forerun.plan.measures import COUNT
+from forerun.plan.nodes import Aggregate, Project, SetOperation, SidedJoin, Values
 from forerun.sql.generate import Select
 
 _SPECIAL = re.compile(r"['\\$\x00-\x1f]")
@@ -59,6 +61,21 @@ class _Statements(Statements):
     def fenced(self, select: Select) -> Select:
         # Spark moves nothing past a condition that it takes to be random.
         return self.subquery(replace(self.subquery(select), where=("spark_partition_id() >= 0",)))
+
+    def aggregate(self, node: Aggregate) -> Select:
+        """Over no rows, Spark gives no row for the empty grouping set. So it gets one more, which no measure counts."""
+        if () not in node.sets:
+            return super().aggregate(node)
+        real = Project(node.input, (*node.input.columns, *node.keys, TRUE))
+        extra = Values((tuple(Literal(type, None) for type in real.types),), real.types)
+        *keys, is_real = real.columns[node.input.width :]
+        measures = [replace(m, where=test("case", is_real, m.where, FALSE)) for m in (*node.measures, COUNT)]
+        groupings = (*node.groupings, tuple(range(len(keys))))
+        padded = Aggregate(SetOperation("union all", (real, extra)), tuple(keys), tuple(measures), node.sets, groupings)
+        groups = self.subquery(super().aggregate(padded))
+        *columns, rolled_up = groups.columns
+        rows = columns.pop(len(keys) + len(node.measures))
+        return replace(groups, columns=columns, where=(f"({rows} > 0 OR {rolled_up} = {2 ** len(keys) - 1})",))
 
     def semi_join(self, node: SidedJoin, left: Select, right: Select) -> Select:
         return self.join(node, f"LEFT {node.kind.upper()}", left, right)

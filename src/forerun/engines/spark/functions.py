@@ -66,7 +66,8 @@ def _truncate(site: Site) -> str:
 
 
 _PARTS = {
-    "year, quarter, month, day, dayofmonth, dayofyear": "{name}({local})",
+    "year": "year({local})",
+    "quarter, month, day, dayofmonth, dayofyear": "{name}({local})",
     "dayofweek, weekday": "dayofweek({local}) - 1",
     "isodow": "weekday({local}) + 1",
     "week, weekofyear": "weekofyear({local})",
