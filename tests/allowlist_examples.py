@@ -14,6 +14,7 @@ _MOMENTS = """1970-01-01 00:00:00; 1969-12-31 23:59:59.999999; 2024-02-29 12:30:
     2024-12-30 23:00:00; 2024-03-31 02:30:00; 2023-01-31 00:00:00.000001; 1582-10-10 10:10:10; 0001-01-01 00:00:00;
     9999-12-31 23:59:59.999999; 1900-03-01 06:00:00; 0044-03-15 (BC) 12:00:00; infinity"""
 _BIG = "4" + "9" * 37
+_LONG = "4" + "123456789" * 3 + ".5555555551"
 
 # The table `t` has a row for each pair of positions `i` and `j`. A type's column `a` has its value at `i`, `b` at `j`.
 # Position 0 is NULL.
@@ -25,7 +26,7 @@ VALUES = {
     "BIGINT": _whole(64),
     "HUGEINT": f"0; 1; -1; 2; 7; -7; 10; 100; -99; {2**53 + 1}; {2**63}; {_BIG}; -{_BIG}",
     "DECIMAL(9,2)": "0; 1; -1; 0.5; -0.5; 2.5; -2.55; 0.05; 0.01; -0.99; 127.5; 9999999.99; -9999999.99",
-    "DECIMAL(38,10)": f"0; 1; -1; 0.5; -2.5; 0.0000000001; 1.2345678905; -7; 0.1; 3; 12; {_BIG[:28]}.5; -{_BIG[:28]}",
+    "DECIMAL(38,10)": f"0; 1; -1; 0.5; -2.5; 0.0000000001; 1.2345678905; -7; 0.1; 3; 12; {_LONG}; -{_LONG}",
     "FLOAT": _REAL.format("16777216", "3e38"),
     "DOUBLE": _REAL.format("9223372036854775808", "1e300"),
     "VARCHAR": "; a; A; B; ab a; Straße; ǅİΣ𐐀é; \u00a0 \ta\u3000 ; a%_!\\b; 😀b; \uff5e; it's ${x}\n; e\u0301",
@@ -81,6 +82,8 @@ SCALARS = list(
             ("NOT a", "", "BOOLEAN"),
             ("a IN (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11)", "", "INTEGER DECIMAL DOUBLE"),
             ("a @ ('a', 'B', 'STRASSE', 'é')", "in not~in", "VARCHAR"),
+            (r"coalesce(a, '\x00\xFF\x5C')", "", "BLOB"),
+            ("a @ '2024-02-29 12:30:58.5'", "= <", "TIMESTAMP TIMESTAMPTZ"),
             ("a @ 'a'", "= < >", "VARCHAR"),
             ("a < decimal_9_2_b", "", "INTEGER BIGINT DOUBLE"),
             ("a <= DATE '2024-5-29' - INTERVAL 90 DAY", "", "DATE"),
@@ -96,7 +99,8 @@ SCALARS = list(
             ("a / b ONLY i < 12", "", "INTEGER DECIMAL"),
             ("a / @", "7.0 0", "DOUBLE"),
             ("a @ b", "// & |", "integer"),
-            ("@(a)", "- abs", "exact real"),
+            ("@(a)", "- abs", "integer HUGEINT DECIMAL(9,2) real"),
+            ("@(a) ONLY i < 12", "- abs", "DECIMAL(38,10)"),
             ("sign(a)", "", "integer DOUBLE"),
             ("@(a)", "round floor ceil ceiling trunc", "DECIMAL DOUBLE"),
             ("round(a, @)", "0 1 2 5 11", "DECIMAL DOUBLE"),
@@ -166,7 +170,8 @@ MEASURES = list(
             ("@(b)", "sum avg", "exact DOUBLE"),
             ("@(DISTINCT b)", "sum mean", "INTEGER BIGINT DECIMAL(9,2)"),
             ("@ FILTER (boolean_b)", "count(*) sum(b) avg(b) min(b) count(DISTINCT~b)", "INTEGER"),
-            ("@(b)", "sum count_if bool_and bool_or", "BOOLEAN"),
+            ("@(b)", "sum bool_and bool_or", "BOOLEAN"),
+            ("count_if(b AND j > 2)", "", "BOOLEAN"),
             ("countif(NOT b)", "", "BOOLEAN"),
             ("@(b)", "bit_and bit_or median", "integer"),
             ("@(b) FILTER (j < 10)", "stddev stddev_pop variance var_pop", "DOUBLE"),
@@ -220,16 +225,17 @@ OPERATORS = {
     "semi join": "FROM u SEMI JOIN v ON u.s = v.s LEFT JOIN v AS w ON u.i = w.j",
     "anti join": "FROM u ANTI JOIN v ON u.x = v.x AND u.j < v.j",
     "exists": "SELECT *, EXISTS (FROM v WHERE v.s = u.s), EXISTS (FROM v WHERE j > 99) FROM u",
-    "in": "SELECT *, s IN (SELECT s FROM v), n IN (SELECT n FROM v WHERE j > 0), n IN (SELECT n FROM v WHERE j < 0) FROM u",
+    "in": "SELECT *, s IN (SELECT s FROM v), n IN (SELECT n FROM v WHERE j > 0) FROM u",
+    "in nothing": "SELECT n, n IN (SELECT n FROM v WHERE j < 0) FROM u",
     "correlated not in": "FROM u WHERE n NOT IN (SELECT n FROM v WHERE v.j % 4 = u.i % 4)",
     "any and all": "SELECT *, s < ANY (SELECT s FROM v), n >= ALL (SELECT n FROM v WHERE j > 0), "
     "n != ANY (SELECT n FROM v WHERE j = 2) FROM u",
     "correlated value": "SELECT *, (SELECT x FROM v WHERE v.s = u.s), (SELECT count(*) FROM v WHERE v.n = u.n) FROM u",
-    "groups": "SELECT s, x = 0, 1, count(*) FROM u GROUP BY ALL",
+    "groups": "SELECT s, x = 0, 1 AS k, grouping(s), count(*) FROM u GROUP BY s, x = 0, k",
     "groups of doubles": "SELECT count(*) FROM t GROUP BY double_a",
     "one group": "SELECT 1 FROM u HAVING true",
     "grouping sets": "SELECT s, j, grouping(s, j), sum(i), count(DISTINCT n) FROM u GROUP BY CUBE (s, j)",
-    "repeated grouping sets": "SELECT j, j + 0, 'k' AS k, count(*) FROM u GROUP BY GROUPING SETS ((j), (j), (j + 0, k))",
+    "repeated sets": "SELECT j, j + 0, 'k' AS k, count(*) FROM u GROUP BY GROUPING SETS ((j), (j), (j + 0, k))",
     "grouping sets of no rows": "SELECT s, grouping(s), count(*), sum(n) FROM u WHERE j > 99 GROUP BY ROLLUP (s)",
     **{
         kind: f"SELECT s, x + 0 FROM u {kind} SELECT s, x + 0 FROM v"

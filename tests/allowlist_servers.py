@@ -79,16 +79,13 @@ class Spark:
 
         self.dialect, self.folder, self.error = SparkDialect(), folder, PySparkException
         self.session = SparkSession.builder.remote(url).create()
-        quick = {"shuffle.partitions": "1", "adaptive.enabled": "false"}
+        quick = {"shuffle.partitions": "1", "adaptive.enabled": "false", "codegen.wholeStage": "false"}
         for name, value in {"ansi.enabled": "true", "session.timeZone": "UTC", **quick}.items():
             self.session.conf.set(f"spark.sql.{name}", value)
 
     def load(self, database, table):
-        values = [
-            f"CAST({quoting.name(name)} AS {'DECIMAL(38,0)' if type == types.HUGEINT else type}) AS {quoting.name(name)}"
-            for name, type in schema_of(database, table)
-            if self.dialect.holds(type)
-        ]
+        held = [(quoting.name(name), type) for name, type in schema_of(database, table) if self.dialect.holds(type)]
+        values = [f"CAST({name} AS {type.replace(types.HUGEINT, 'DECIMAL(38,0)')}) AS {name}" for name, type in held]
         path = str(self.folder / f"{table}.parquet")
         database.sql(f"SELECT {', '.join(values)} FROM {table}").write_parquet(path)
         self.session.read.parquet(path).createOrReplaceTempView(table)

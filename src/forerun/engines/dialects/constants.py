@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
 
 _AS_TEXT = {
     types.TIMESTAMPTZ: "CAST(timezone('UTC', v) AS VARCHAR) || '+00:00'",
-    "BLOB": "hex(v)",
-    types.INTERVAL: "(12 * year(v) + month(v)) || ' ' || day(v) || ' ' || "
-    "((60 * hour(v) + minute(v)) * 60000000 + microsecond(v))",
+    types.INTERVAL: "(12 * year(v) + month(v)) || ' months ' || day(v) || ' days ' || "
+    "((60 * hour(v) + minute(v)) * 60000000 + microsecond(v)) || ' microseconds'",
 }
+_one_thread = threading.Lock()
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,38}")
 
 
@@ -35,7 +36,7 @@ def _value(select: str, timezone: str = "UTC") -> str | None:
     import duckdb
 
     try:
-        with _database().cursor() as cursor:
+        with _one_thread, _database().cursor() as cursor:
             value: str | None = cursor.execute(f"SET TimeZone = {quoting.string(timezone)}; {select}").fetchall()[0][0]
     except (duckdb.Error, UnicodeError) as error:
         raise Unsupported("a constant that DuckDB does not compute") from error
@@ -46,7 +47,7 @@ def _value(select: str, timezone: str = "UTC") -> str | None:
 def fold(expr: Expr, timezone: str) -> Literal:
     """The value of an expression that reads no column, as DuckDB prints it.
 
-    A BLOB is in hexadecimal, an instant in UTC, and an interval is its months, days and microseconds.
+    An instant is in UTC, and an interval in months, days and microseconds. Folding the result changes nothing.
     """
     if isinstance(expr, Literal) and (
         expr.text is None

@@ -24,11 +24,16 @@ def _signature(entry: Entry) -> str:
     return f"{text.replace('|', '/').replace('...', '…')} {entry.note}".strip()
 
 
+def _signatures(entries: Sequence[Entry]) -> list[str]:
+    """Without the entries that only give other SQL for some of the calls that a later one takes."""
+    return [_signature(e) for i, e in enumerate(entries) if e.note or not (e.when and entries[i + 1 :])]
+
+
 def _functions(titles: Sequence[str], lists: Sequence[Sequence[Entry]]) -> str:
     """Functions that take the same on every engine share a row."""
     rows: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name in dict.fromkeys(name for entries in lists for entry in entries for name in entry.functions):
-        cells = ["<br>".join(_signature(e) for e in entries if name in e.functions) for entries in lists]
+        cells = ["<br>".join(_signatures([e for e in entries if name in e.functions])) for entries in lists]
         rows[tuple(cells)].append(_WORDS.get(name) or f"`{_AS_WRITTEN.get(name, name)}`")
     return _table(["function", *titles], ([", ".join(names), *cells] for cells, names in rows.items()))
 

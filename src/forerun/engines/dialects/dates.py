@@ -44,7 +44,7 @@ def _local(moment: Expr) -> Expr:
 def _shift(site: Site) -> str:
     """DuckDB adds the months, then the days, then the time."""
     position = int(site.args[1].type == INTERVAL)
-    months, days, micros = (int(n) * (-1 if site.name == "-" else 1) for n in site.constant(position).split())
+    months, days, micros = (int(n) * (-1 if site.name == "-" else 1) for n in site.constant(position).split()[::2])
     seconds = f"{'-' * (micros < 0)}{abs(micros) // 10**6}.{abs(micros) % 10**6:06}"
     steps = ((months, months, "MONTH"), (days, days, "DAY"), (micros, seconds, "SECOND"))
     moment = site.render(cast(site.args[1 - position], TIMESTAMP))

@@ -133,7 +133,7 @@ class Writer(ABC):
         if value.type == types.VARCHAR:
             return self.string(text)
         if value.type == "BLOB":
-            return self.blob(text)
+            return self.blob(text.encode().decode("unicode_escape").encode("latin-1").hex())
         if value.type in (types.DATE, types.TIMESTAMP, types.TIMESTAMPTZ) and not _IN_THE_COMMON_ERA.fullmatch(text):
             raise Unsupported("a year outside 1 to 9999")
         if value.type == types.HUGEINT and abs(int(text)) >= 10**38:

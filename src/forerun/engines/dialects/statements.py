@@ -152,7 +152,7 @@ class Statements(Generator, ABC):
         groupings = []
         for chosen in node.groupings:
             bits = [f"{2**bit} * CAST(GROUPING({keys[i]}) AS bigint)" for bit, i in enumerate(reversed(chosen))]
-            groupings.append(f"({' + '.join(bits)})")
+            groupings.append(f"({' + '.join(bits)})" if node.sets else "CAST(0 AS bigint)")
         columns = [*keys, *measures, *groupings]
         if node.sets:
             sets = [f"({', '.join(keys[i] for i in chosen)})" for chosen in node.sets]

@@ -6,9 +6,11 @@ from forerun.engines.dialects import dates, functions, measures, text
 from forerun.engines.dialects.allowlist import Entry, Unsupported
 from forerun.engines.dialects.expressions import Site
 from forerun.plan import types
-from forerun.plan.expressions import Expr, Literal
+from forerun.plan.expressions import Call, Expr, Literal
 
 _MOST_DIGITS = 38
+_NEGATED_DIGITS = 34
+"""Spark rounds a decimal to so many when it changes its sign."""
 _SURE_PLACES = 6
 """Where a result might need more than 38 digits, Spark rounds it, but never to fewer places than these."""
 
@@ -37,6 +39,17 @@ def _decimal_arithmetic(site: Site) -> str:
         raise Unsupported("a decimal with so many places")
     a, b = map(site.render, operands)
     return f"CAST({a} AS decimal({left},{left_places})) {site.name} CAST({b} AS decimal({right},{right_places}))"
+
+
+def _is_long(site: Site) -> bool:
+    return _digits(site.args[0])[0] > _NEGATED_DIGITS
+
+
+def _negate(site: Site) -> str:
+    negated = site.render(Call(site.type, "-", (Literal(site.type, "0"), site.args[0])))
+    return (
+        site.fill("CASE WHEN {0} < 0 THEN {negated} ELSE {0} END", negated=negated) if site.name == "abs" else negated
+    )
 
 
 def _among_floats(site: Site) -> str:
@@ -83,6 +96,7 @@ SCALARS = [
     *functions.LOGIC,
     Entry("+, -, *", "integer integer", "{0} {name} {1}"),
     Entry("+, -, *", "HUGEINT|DECIMAL HUGEINT|DECIMAL", _decimal_arithmetic),
+    Entry("-, abs", "HUGEINT|DECIMAL", _negate, when=_is_long),
     Entry("//", "integer integer", "{0} div {1}"),
     Entry("%", "exact exact", "{0} % {1}"),
     *functions.NUMBERS,
