@@ -89,6 +89,14 @@ class Server:
             self._process.send_signal(signal.SIGQUIT)
             self._process.wait(60)
 
+    def renumber(self, transaction):
+        """Restarts with this as the number of the next transaction, which must be a multiple of 2**20."""
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait(60)
+        epoch, low = divmod(transaction, 2**32)
+        self._run("pg_resetwal", "-Ddata", f"-e{epoch}", f"-x{low}", f"-u{low}")
+        self.start()
+
     def remove(self):
         self.stop()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -4,6 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from postgres_server import Server, psql
 from postgres_shop import shop as shop
 
 from forerun.engines.postgres import generations, mirror
@@ -15,8 +16,8 @@ pytestmark = pytest.mark.server
 def mirrored(shop, tmp_path):
     shop.sql("CREATE TABLE log AS SELECT n, 'first' note FROM generate_series(1, 1000) n")
 
-    def refresh(table="log"):
-        engine = shop.engine()
+    def refresh(table="log", url=None):
+        engine = shop.engine(url)
         files = engine.mirror(table, refresh.folder, shop.duck)
         rows = shop.duck.execute(mirror.reading(files, engine.describe(table).schema)).fetchall()
         assert sorted(rows, key=repr) == sorted(shop.read(engine, table), key=repr)
@@ -113,3 +114,17 @@ def test_runs_with_different_snapshots_share_a_folder(shop, mirrored):
         lists = list(pool.map(lambda engine: engine.mirror("log", mirrored.folder, shop.duck.cursor()), engines))
     mirrored()
     assert [len(shop.duck.execute(mirror.reading(files, schema)).fetchall()) for files in lists] == [1000, 1001, 1002]
+
+
+def test_a_restart_and_the_wraparound_of_transaction_numbers_keep_the_files(shop, mirrored):
+    server = Server()
+    try:
+        psql(server.url, "VACUUM FREEZE")
+        server.renumber(2**32 - 2**20)
+        psql(server.url, "CREATE TABLE log AS SELECT 1 n")
+        first = mirrored(url=server.url)
+        server.renumber(2**32 + 2**20)
+        psql(server.url, "INSERT INTO log VALUES (2)")
+        assert first < mirrored(url=server.url)
+    finally:
+        server.remove()

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from forerun.engines.postgres.session import Session
@@ -42,7 +41,6 @@ class Survey(NamedTuple):
 class _Group(NamedTuple):
     generation: int
     slice: int
-    cell: int
     member: int
     rows: int
     hashes: str
@@ -58,32 +56,32 @@ def slices(table: Table) -> list[int]:
 
 
 def part_of_row(spans: Sequence[Span], cuts: Sequence[int], snapshot: Snapshot) -> str:
-    """An expression for the key of a row's part."""
-    return f"{_generation(spans, _number(snapshot), -1)} * {_MOST_SLICES} + {_slice(cuts)}"
+    """An expression for the key of a row's part. Each row lies in one of the spans."""
+    owners = ",".join(str(owner) for *_, owner in spans)
+    span = _interval(_number(snapshot), [first for first, *_ in spans])
+    return f"('{{{owners}}}'::int[])[{span}] * {_MOST_SLICES} + {_slice(cuts)}"
 
 
 def survey(session: Session, table: Table, spans: Sequence[Span], cuts: Sequence[int], snapshot: Snapshot) -> Survey:
     """One scan, which sends no rows. Numbers that may still commit stay free for a later generation."""
     spans = [(first, min(end, snapshot.next), owner) for first, end, owner in spans if first < snapshot.next]
-    new = max((owner for *_, owner in spans), default=-1) + 1
     settled = snapshot.oldest_running
-    step = (snapshot.next - settled) // _MOST_CELLS + 1
-    sql = f"""
-        SELECT generation, slice, cell, member, rows, hashes::text, (first::text::point)[0]::int8,
-            (last::text::point)[0]::int8
-        FROM (
-            SELECT {_generation(spans, "number", new)} AS generation, {_slice(cuts)} AS slice,
-                CASE WHEN number < {settled} THEN -1 ELSE (number - {settled}) / {step} END AS cell,
-                tableoid::int8 AS member, count(*) AS rows, sum(hashtidextended(ctid, xmin::text::int8)) AS hashes,
-                min(ctid) AS first, max(ctid) AS last
-            FROM (SELECT tableoid, ctid, xmin, {_number(snapshot)} AS number FROM {table.name}) AS t
-            GROUP BY 1, 2, 3, 4) AS groups"""
-    groups = [_Group(*row) for row in session.rows(sql)]
-
+    cells = range(settled, snapshot.next, (snapshot.next - settled) // _MOST_CELLS + 1)
+    edges = sorted({-(2**32), *cells, snapshot.next, *(edge for span in spans for edge in span[:2])})
+    found = session.rows(
+        f"""SELECT {_interval("number", edges)} - 1, {_slice(cuts)}, tableoid::int8, count(*),
+            sum(hashtidextended(ctid, number))::text,
+            (min(ctid)::text::point)[0]::int8, (max(ctid)::text::point)[0]::int8
+        FROM (SELECT tableoid, ctid, {_number(snapshot)} AS number FROM {table.name}) AS t GROUP BY 1, 2, 3"""
+    )
+    index = {edge: at for at, edge in enumerate(edges)}
+    owners = {at: owner for first, end, owner in spans for at in range(index[first], index[end])}
+    new = max(owners.values(), default=-1) + 1
+    for at in (*range(index[settled]), *(row[0] for row in found)):
+        owners.setdefault(at, new)
+    groups = [_Group(owners[at], *rest) for at, *rest in found]
     alive = {group.generation for group in groups}
-    cells = sorted({group.cell for group in groups if group.generation == new and group.cell >= 0})
-    seen = [(settled + cell * step, min(settled + (cell + 1) * step, snapshot.next), new) for cell in cells]
-    spans = _joined(span for span in _laid_under(spans, [(-(2**32), settled, new), *seen]) if span[2] in alive)
+    spans = _joined((edges[at], edges[at + 1], owner) for at, owner in sorted(owners.items()) if owner in alive)
     if (young := _merged_from(groups, len(spans))) is not None:
         groups = [group._replace(generation=min(group.generation, young)) for group in groups]
         spans = _joined((first, end, min(owner, young)) for first, end, owner in spans)
@@ -91,30 +89,18 @@ def survey(session: Session, table: Table, spans: Sequence[Span], cuts: Sequence
 
 
 def _number(snapshot: Snapshot) -> str:
-    """A row keeps only the low 32 bits. It is taken for the latest number that has them."""
+    """A row keeps the low 32 bits, and is given the latest number that has them. `age` is quicker than a cast."""
     last = snapshot.next - 1
-    return f"({last} - (({last} - xmin::text::int8) & 4294967295))"
+    return f"({last} - (((SELECT {last - 3}::int8 - age('3'::xid)) + age(xmin)) & 4294967295))"
 
 
-def _generation(spans: Sequence[Span], number: str, otherwise: int) -> str:
-    if not spans:
-        return f"({otherwise})::int"
-    bounds = ",".join(f"{first},{end}" for first, end, _ in spans)
-    owners = "".join(f",{owner},{otherwise}" for *_, owner in spans)
-    return f"('{{{otherwise}{owners}}}'::int[])[width_bucket({number}, '{{{bounds}}}'::int8[]) + 1]"
+def _interval(number: str, edges: Sequence[int]) -> str:
+    return f"width_bucket({number}, '{{{','.join(map(str, edges))}}}'::int8[])"
 
 
 def _slice(cuts: Sequence[int]) -> str:
     places = ",".join(f'"({page},0)"' for page in cuts)
     return f"width_bucket(ctid, '{{{places}}}'::tid[])" if cuts else "0::int"
-
-
-def _laid_under(spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
-    """`spans`, and whatever of `others` they leave free. Each list is sorted and has no overlaps."""
-    edges = sorted({edge for first, end, _ in (*spans, *others) for edge in (first, end)})
-    index = {edge: at for at, edge in enumerate(edges)}
-    owners = {at: owner for first, end, owner in (*others, *spans) for at in range(index[first], index[end])}
-    return [(first, end, owners[at]) for at, (first, end) in enumerate(pairwise(edges)) if at in owners]
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
