@@ -86,8 +86,7 @@ LOGIC = [
 
 NUMBERS = [
     Entry("+, -, *", "real real", "{0} {name} {1}"),
-    Entry("-", "SMALLINT|INTEGER|BIGINT|HUGEINT|DECIMAL|real", "-{0}"),
-    Entry("abs", "SMALLINT|INTEGER|BIGINT|HUGEINT|DECIMAL|real", "abs({0})"),
+    Entry("-, abs", "SMALLINT|INTEGER|BIGINT|DECIMAL|real", "{name}({0})"),
     Entry("/", "DOUBLE DOUBLE'", "{0} / {1}", when=_divides_by_a_number),
     Entry(
         "/",

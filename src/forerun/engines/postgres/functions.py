@@ -54,6 +54,7 @@ SCALARS = [
     Entry("+, -, *", f"{_NARROW} {_NARROW}", "{0} {name} {1}"),
     Entry("+, -, *", "HUGEINT HUGEINT", "CAST({0} {name} {1} AS numeric(38,0))"),
     Entry("+, -, *", "HUGEINT|DECIMAL HUGEINT|DECIMAL", "{0} {name} {1}", gives="DECIMAL"),
+    Entry("-, abs", "HUGEINT", "{name}({0})"),
     Entry("//", f"{_NARROW} {_NARROW}", "{0} / {1}"),
     Entry("%", "exact exact", "{0} % {1}"),
     *functions.NUMBERS,
