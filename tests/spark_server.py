@@ -9,10 +9,13 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+
+from forerun.engines.duckdb import connect
+from forerun.engines.spark.engine import SparkEngine
 
 # The server's process group ends with the process whose id is $0, however that one ends.
 _TIED = '(while kill -0 "$0"; do sleep 1; done; kill -KILL 0) & exec "$@"'
@@ -103,3 +106,65 @@ def spark_url(tmp_path_factory, worker_id):
     yield url
     if alone and process:
         stop(process)
+
+
+def engine(url, scratch, options=None):
+    return SparkEngine("lake", url, "Europe/Rome", options or {}, scratch)
+
+
+@pytest.fixture
+def spark(spark_url, tmp_path):
+    """An engine on the shared server."""
+    yield (opened := engine(spark_url, tmp_path / "scratch"))
+    opened.close()
+
+
+def rows(spark, select, *types):
+    with connect() as connection, spark.fetch(select, types, connection) as fetched:
+        return connection.execute(fetched).fetchall()
+
+
+class Cluster:
+    """A standalone master and its workers, each with one core."""
+
+    def __init__(self, folder):
+        self.folder, self.processes, self.url = folder, [], f"spark://127.0.0.1:{free_port()}"
+
+    def start(self, kind, *arguments):
+        folder = self.folder / f"{kind}-{len(self.processes)}"
+        process = launch(
+            folder,
+            "spark-class",
+            f"org.apache.spark.deploy.{kind}.{kind.title()}",
+            *("--host", "127.0.0.1", "--webui-port", free_port(), *arguments),
+            SPARK_DAEMON_MEMORY="256m",
+            SPARK_DAEMON_JAVA_OPTS=f"{_LIGHT} -Dspark.master.rest.enabled=false",
+            SPARK_SCALA_VERSION="2.13",
+        )
+        self.processes.append(process)
+        wait_for(process, folder, "elected leader" if kind == "master" else "Successfully registered")
+        return process
+
+    def add_worker(self):
+        work = self.folder / f"work-{len(self.processes)}"
+        return self.start("worker", "--cores", 1, "--memory", "1g", "--work-dir", work, self.url)
+
+
+@contextmanager
+def standalone(folder, workers=2):
+    cluster = Cluster(folder)
+    try:
+        cluster.start("master", "--port", cluster.url.rpartition(":")[2])
+        for _ in range(workers):
+            cluster.add_worker()
+        yield cluster
+    finally:
+        for process in cluster.processes:
+            stop(process)
+
+
+@pytest.fixture(scope="module")
+def spark_cluster(tmp_path_factory):
+    """The URL of a master with two workers. An engine takes both until it closes."""
+    with standalone(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster.url

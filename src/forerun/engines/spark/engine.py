@@ -1,0 +1,115 @@
+"""Spark as an engine, a source and a target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from forerun.engines.protocol import Dialect, Remote, Schema
+from forerun.engines.spark import transfer, values
+from forerun.engines.spark.dialect import SparkDialect
+from forerun.engines.spark.session import Session
+from forerun.engines.spark.sources import Sources
+from forerun.engines.spark.targets import Staged, Targets
+from forerun.sql.generate import numbered
+
+if TYPE_CHECKING:
+    import duckdb
+
+
+class SparkEngine:
+    """`url` is `local[n]`, `spark://host:port` or `sc://host:port`, and `options` are Spark's settings.
+
+    Where forerun starts the driver, tables and their catalog are kept under the option `spark.sql.warehouse.dir`,
+    or else under `scratch`.
+    """
+
+    def __init__(self, name: str, url: str, timezone: str, options: Mapping[str, str], scratch: Path) -> None:
+        self.name = name
+        self._dialect = SparkDialect(timezone)
+        self.dialect: Dialect = self._dialect
+        self.session = Session(name, url, timezone, options, scratch)
+        self._sources, self._targets = Sources(self.session), Targets(self.session)
+
+    def describe(self, table: str) -> Remote:
+        """A table or view of the catalog. Only a table of Parquet or ORC files has a version."""
+        return self._sources.table(table)
+
+    def describe_files(self, path: str, format: str | None = None) -> Remote:
+        """A Parquet or ORC file, a folder of them or a glob, as the cluster names it."""
+        return self._sources.path(path, format)
+
+    def files(self, remote: Remote) -> Mapping[str, str]:
+        """The version of each of its files, by path. Empty where they are not known."""
+        return self._sources.files(remote)
+
+    def subset(self, remote: Remote, paths: Iterable[str]) -> Remote:
+        """The rows of some of its `files`, with the same schema."""
+        return self._sources.subset(remote, paths)
+
+    def sample(self, remote: Remote, rows: int) -> str:
+        return self._sources.sample(remote, rows)
+
+    def fetch(self, select: str, types: Sequence[str], into: duckdb.DuckDBPyConnection) -> AbstractContextManager[str]:
+        self._there(types)
+        return transfer.fetch(self.session, select, types, into)
+
+    def send(self, select: str, types: Sequence[str], source: duckdb.DuckDBPyConnection) -> str:
+        self._there(types)
+        return transfer.send(self.session, select, types, source)
+
+    def keep(self, select: str, types: Sequence[str]) -> tuple[str, int]:
+        with self.session.working() as spark:
+            kept = self.session.computed(spark.sql(self._typed(select, types)))
+            return self.session.view(kept), kept.count()
+
+    def stage(self, table: str, schema: Schema, select: str) -> Staged:
+        """Writes the rows of a SELECT on Spark beside `table`. Unless published, they go when the engine closes."""
+        types = [type for _, type in schema]
+        with self.session.working():
+            return self._targets.stage(table, schema, self._there(types), self._typed(select, types))
+
+    def publish(self, staged: Sequence[Staged]) -> list[str]:
+        """Each table's new version. Each changes in one step, one after the other. It is safe to repeat."""
+        for each in staged:
+            self._sources.forget(each.table)
+        return self._targets.publish(staged) if staged else []
+
+    def target_version(self, table: str) -> str:
+        """Empty if it is missing. It is what `publish` gave only while nothing else has changed the table."""
+        return self._targets.version(table)
+
+    def drop(self, table: str) -> None:
+        """Drops a target, if it is there, and whatever was staged for it."""
+        self._sources.forget(table)
+        self._targets.drop(table)
+
+    def interrupt(self) -> None:
+        self.session.interrupt()
+
+    def close(self) -> None:
+        try:
+            self._targets.close()
+        finally:
+            self.session.close()
+            self._sources = Sources(self.session)
+
+    def _there(self, types: Sequence[str]) -> list[str]:
+        flat = self._dialect.type_name
+        there = [flat(type) or values.nested_name(type, flat) or "" for type in types]
+        if "" in there:
+            raise self.session.failed(f"Spark has no type for {types[there.index('')]}")
+        return there
+
+    def _typed(self, select: str, types: Sequence[str]) -> str:
+        """`select` as c0, c1 and so on. Where its types are others, a cast could round them unseen."""
+        there, columns = self._there(types), numbered(len(types))
+        with self.session.working() as spark:
+            nothing = ", ".join(f"CAST(NULL AS {type})" for type in there)
+            found, wanted = spark.sql(select).schema, spark.sql(f"SELECT {nothing}").schema
+        if problem := values.mismatch(found, wanted):
+            raise self.session.failed(problem)
+        casts = ", ".join(f"CAST({name} AS {type}) AS {name}" for name, type in zip(columns, there, strict=True))
+        return f"SELECT {casts} FROM ({select}) AS t({', '.join(columns)})"
