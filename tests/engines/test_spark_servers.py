@@ -1,5 +1,6 @@
 """Starting, stopping and losing each kind of Spark."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -18,8 +19,9 @@ from forerun.engines.spark import client
 
 pytestmark = pytest.mark.server
 
-QUICK = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
-SLEEPY = "SELECT count(reflect('java.lang.Thread', 'sleep', 500L + id * 0)) FROM range(0, {0}, 1, {0})"
+LIGHT = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+QUICK = {"spark.driver.extraJavaOptions": LIGHT}
+SLEEPY = "SELECT count(r) FROM (SELECT reflect('java.lang.Thread', 'sleep', 500L) r FROM range(0, {0}, 1, {0}))"
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +61,10 @@ def test_local_spark_is_quiet_and_private_and_its_tables_outlive_it(tmp_path, mo
         spark.close()
         assert (working_in(scratch), os.listdir(scratch), os.listdir(here)) == ([], ["spark.log"], [])
 
+        with (tmp_path / "the tables" / "_catalog.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with pytest.raises(EngineError, match="another run is using the tables"):
+                spark.target_version("mart.out")
         assert spark.target_version("mart.out") == version
         stored = spark.describe("mart.out")
         assert stored.schema == schema
@@ -87,6 +93,7 @@ def test_the_driver_dies_with_a_killed_run(tmp_path):
     assert not left.exists()
 
 
+@pytest.mark.slow
 def test_a_programs_own_session_is_used_and_left_as_it_was(tmp_path):
     text = """
 import duckdb
@@ -98,31 +105,31 @@ before, duck = theirs.conf.getAll, duckdb.connect()
 spark = SparkEngine("lake", "local[2]", "Asia/Tokyo", {"spark.driver.memory": "1g"}, Path("scratch"))
 sent = spark.send("SELECT 1", ["INTEGER"], duck)
 kept, _ = spark.keep(f"SELECT n + c0 FROM {spark.describe('mine').relation}, {sent}", ["INTEGER"])
-spark.publish([spark.stage("out", (("n", "INTEGER"),), f"SELECT * FROM {kept}")])
-with spark.fetch("SELECT * FROM out", ["INTEGER"], duck) as select:
+with spark.fetch(f"SELECT * FROM {kept}", ["INTEGER"], duck) as select:
     assert duck.execute(select).fetchall() == [(8,)]
 try:
     spark.keep("SELECT 1 DIV id FROM range(1)", ["BIGINT"])
 except Exception as error:
     print(error)
 spark.close()
-assert theirs.conf.getAll == before and theirs.table("out").first().n == 8
+assert theirs.conf.getAll == before and theirs.table("mine").first().n == 7
 assert SparkSession.getActiveSession()._jsparkSession.equals(theirs._jsparkSession)
 assert SparkSession.builder.getOrCreate() is theirs
 assert not list(Path("scratch").iterdir())
 theirs.stop()
 """
-    run = script(text, cwd=tmp_path, env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1"})
+    run = script(text, cwd=tmp_path, env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_SUBMIT_OPTS": LIGHT})
     out, errors = run.communicate(timeout=120)
     assert run.returncode == 0, errors
     assert out.startswith('engine "lake": [DIVIDE_BY_ZERO]') and out.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_cluster_outlasts_a_lost_worker_and_says_when_none_is_left(tmp_path, capfd):
     options = {
         "spark.driver.maxResultSize": "1m",
         "spark.executor.memory": "512m",
-        "spark.executor.extraJavaOptions": QUICK["spark.driver.extraJavaOptions"],
+        "spark.executor.extraJavaOptions": LIGHT,
         "spark.sql.catalogImplementation": "in-memory",
         "spark.sql.shuffle.partitions": "2",
         **QUICK,

@@ -75,9 +75,12 @@ def test_a_run_sees_the_files_that_it_first_listed_and_the_next_sees_which_are_n
     assert later().describe_files(path).version != after.version
 
 
-def test_orc_is_read(spark, tmp_path):
+def test_orc_is_read_unless_it_has_dates(spark, tmp_path):
     pyarrow.orc.write_table(pa.table({"n": [1]}), tmp_path / "a.orc")
     assert contents(spark, spark.describe_files(str(tmp_path / "a.orc"))) == [(1,)]
+    pyarrow.orc.write_table(pa.table({"d": [[date(1500, 1, 1)]]}), tmp_path / "b.orc")
+    with pytest.raises(QueryFailed, match="shift the dates"):
+        spark.describe_files(str(tmp_path / "b.orc"))
 
 
 @pytest.mark.parametrize(

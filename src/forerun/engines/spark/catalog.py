@@ -34,6 +34,7 @@ def details(session: Session, table: str) -> dict[str, Any] | None:
     with session.working():
         from pyspark.errors import AnalysisException
 
+        session.claim_catalog()
         try:
             return dict(json.loads(session.rows(f"DESCRIBE TABLE EXTENDED {table} AS JSON")[0][0]))
         except AnalysisException as error:

@@ -92,7 +92,7 @@ def checkpoint(frame: DataFrame, copies: int) -> DataFrame:
     active = Connected._active_session
     before, active.session = getattr(active, "session", None), frame.sparkSession
     try:
-        return frame.localCheckpoint(True, StorageLevel(True, True, False, False, copies))
+        return frame.localCheckpoint(True, StorageLevel(True, True, False, True, copies))
     finally:
         active.session = before
 

@@ -6,6 +6,7 @@ the state that PySpark keeps for the whole process stays the user's.
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 import shutil
@@ -15,7 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -57,6 +58,8 @@ class Driver:
         self._scratch, self._folder = scratch, folder
         self._process: subprocess.Popen[bytes] | None = None
         self._executors: set[str] = set()
+        self._catalog: Path | None = None
+        self._held = ExitStack()
         self._log_read = 0
         self._guard = threading.Lock()
         self.log = scratch / "spark.log"
@@ -110,7 +113,7 @@ class Driver:
             if not alive or time.monotonic() > deadline:
                 break
             time.sleep(0.05)
-        reports = re.findall(r"(?m)(?:killed\. Reason: |^Error: |^(?=[\w.]+Exception: |Exception in thread))(.*)", text)
+        reports = re.findall(r"(?m)(?:killed\. Reason: |^Error: (?!Could not create|A fatal)|^(?=[\w.]+Exception: |Exception in thread))(.*)", text)
         why = f"no answer in {_START_SECONDS} seconds" if alive else cause(reports[0] if reports else text, hidden)
         if "UnsupportedClassVersionError" in text:
             why = "it needs Java 17 or later"
@@ -134,6 +137,7 @@ class Driver:
         if not configured and not any("metastore.uris" in key or "javax.jdo" in key for key in self._options):
             warehouse = urlsplit({**settings, **self._options}["spark.sql.warehouse.dir"])
             catalog = (Path(warehouse.path) if warehouse.scheme in ("", "file") else self._scratch) / "_catalog"
+            self._catalog = catalog
             settings |= {
                 "spark.hadoop.javax.jdo.option.ConnectionURL": f"jdbc:derby:;databaseName={catalog};create=true",
                 "spark.hadoop.hive.exec.scratchdir": str(self._folder / "hive"),
@@ -167,6 +171,19 @@ class Driver:
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def claim_catalog(self) -> None:
+        """Its catalog admits one process at a time, and Spark would retry for minutes."""
+        if not self._catalog:
+            return
+        self._catalog.parent.mkdir(parents=True, exist_ok=True)
+        lock = self._held.enter_context(self._catalog.with_suffix(".lock").open("w"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f'engine "{self._name}": another run is using the tables in {self._catalog.parent}'
+            raise EngineError(message, hint="wait for it to end") from None
+        self._catalog = None
+
     def has_executors(self) -> bool:
         self._news()
         return bool(self._executors)
@@ -190,6 +207,7 @@ class Driver:
             process.communicate()
             with self._guard:
                 self._reader.close()
+            self._held.close()
 
 
 def _escaped(text: str) -> str:

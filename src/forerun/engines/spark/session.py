@@ -108,6 +108,10 @@ class Session:
             self._depth -= 1
             done.set()
 
+    def claim_catalog(self) -> None:
+        if self._driver:
+            self._driver.claim_catalog()
+
     def check(self) -> None:
         """Raises if the work was interrupted."""
         if self._stopped:

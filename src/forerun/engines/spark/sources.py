@@ -113,6 +113,10 @@ class Sources:
             if "_metadata" in map(str.lower, frame.columns):
                 raise session.failed(f'{path} has a column "_metadata", a name that Spark keeps for itself')
             view, schema = self._with_file(path, frame, {key: _key_type(found) for key, found in keys.items()})
+            # Spark takes ORC's old dates for Julian ones, and its times of day for those of the machine's zone.
+            if format == "orc" and re.search(r"[:<](date|timestamp)\b", frame.schema.simpleString()):
+                hint = "declare a table over the files if Spark wrote them, or convert them to Parquet"
+                raise session.failed(f"Spark can shift the dates and times in ORC files: {path}", hint)
             read = self._read_by(view)
             if missed := files.keys() - read or {file for file, own in folders.items() if own.keys() != keys.keys()}:
                 hint = "every file must lie under the same key=value folders"

@@ -61,6 +61,8 @@ class Targets:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._staged: set[str] = set()
+        self._unfinished: set[str] = set()
+        """Those of a `publish` that failed midway. The server may yet apply it, or a later run repeat it."""
         self._touched: set[_Target] = set()
 
     def _target(self, table: str) -> _Target:
@@ -109,10 +111,12 @@ class Targets:
                 target = self._target(each.table)
                 if catalog.details(session, target.beside(each.generation)) is None:
                     raise session.failed(f'the rows that were written aside for "{each.table}" are gone')
+            self._unfinished |= (generations := {each.generation for each in staged})
             for each, exists in zip(staged, present, strict=True):
                 self._touched.add(target := self._target(each.table))
                 view = f"ALTER VIEW {target.quoted}" if exists else f"CREATE VIEW {target.quoted} {_MARKED}"
                 session.rows(f"{view} AS {target.select(each.generation, each.columns)}")
+            self._unfinished -= generations
         return [each.version for each in staged]
 
     def version(self, table: str) -> str:
@@ -154,7 +158,8 @@ class Targets:
         if touched and self._session.is_open:
             with suppress(RunError), self._session.working():
                 for target in touched:
-                    self._sweep(target, {target.generation(catalog.details(self._session, target.quoted))})
+                    shown = target.generation(catalog.details(self._session, target.quoted))
+                    self._sweep(target, {shown, *self._unfinished})
 
 
 def _is_marked(details: dict[str, Any]) -> bool:
