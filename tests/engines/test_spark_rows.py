@@ -1,5 +1,7 @@
 """Rows go to Spark and come back as they were."""
 
+# ruff: noqa: F811
+
 import threading
 import time
 

@@ -1,5 +1,7 @@
 """Starting, stopping and losing each kind of Spark."""
 
+# ruff: noqa: F811
+
 import fcntl
 import os
 import signal
@@ -172,9 +174,9 @@ def test_a_url_that_leads_nowhere_is_reported_without_its_secret(tmp_path, url, 
 
 
 def test_a_secret_that_spark_repeats_is_hidden(spark_url, tmp_path):
-    with closing(engine(spark_url, tmp_path, {"fs.s3a.secret.key": "hunter2"})) as spark:
-        with pytest.raises(QueryFailed, match=r"\*\*\*") as failure:
-            rows(spark, "SELECT raise_error('wrong key hunter2')", "INTEGER")
+    spark = engine(spark_url, tmp_path, {"fs.s3a.secret.key": "hunter2"})
+    with closing(spark), pytest.raises(QueryFailed, match=r"\*\*\*") as failure:
+        rows(spark, "SELECT raise_error('wrong key hunter2')", "INTEGER")
     assert "hunter2" not in str(failure.value)
 
 

@@ -1,5 +1,7 @@
 """Sources and targets on the cluster."""
 
+# ruff: noqa: F811
+
 import os
 from datetime import date
 
@@ -51,8 +53,12 @@ def test_files_are_unified_by_name_and_folders_are_columns(spark, tmp_path):
     write(lake / "day=2024-01-02/zip=10001/n=2/_unfinished.parquet", id=[3])
     remote = spark.describe_files(str(lake))
     assert dict(remote.schema) == {
-        **{"id": "BIGINT", "a.`b": "VARCHAR", "file": "DOUBLE"},
-        **{"day": "DATE", "zip": "VARCHAR", "n": "BIGINT"},
+        "id": "BIGINT",
+        "a.`b": "VARCHAR",
+        "file": "DOUBLE",
+        "day": "DATE",
+        "zip": "VARCHAR",
+        "n": "BIGINT",
     }
     expected = [(1, "x", None, date(2024, 1, 1), "00501", 1), (2, None, 0.5, date(2024, 1, 2), "10001", None)]
     assert (remote.rows, contents(spark, remote)) == (2, expected)

@@ -113,7 +113,10 @@ class Driver:
             if not alive or time.monotonic() > deadline:
                 break
             time.sleep(0.05)
-        reports = re.findall(r"(?m)(?:killed\. Reason: |^Error: (?!Could not create|A fatal)|^(?=[\w.]+Exception: |Exception in thread))(.*)", text)
+        reports = re.findall(
+            r"(?m)(?:killed\. Reason: |^Error: (?!Could not create|A fatal)|^(?=[\w.]+Exception: |Exception in thread))(.*)",
+            text,
+        )
         why = f"no answer in {_START_SECONDS} seconds" if alive else cause(reports[0] if reports else text, hidden)
         if "UnsupportedClassVersionError" in text:
             why = "it needs Java 17 or later"
