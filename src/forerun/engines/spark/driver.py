@@ -28,6 +28,9 @@ from forerun.engines.spark.causes import cause
 # Only this process holds the other end of standard input, so the group ends with it however it ends.
 _TIED = 'exec 3<&0; (read _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 _START_SECONDS, _STOP_SECONDS = 150, 10
+_WHY_IT_ENDED = re.compile(
+    r"(?m)(?:killed\. Reason: |^Error: (?!Could not create|A fatal)|^(?=[\w.]+Exception: |Exception in thread))(.*)"
+)
 _LOGGING = """
 rootLogger.level = warn
 rootLogger.appenderRef.console.ref = console
@@ -113,10 +116,7 @@ class Driver:
             if not alive or time.monotonic() > deadline:
                 break
             time.sleep(0.05)
-        reports = re.findall(
-            r"(?m)(?:killed\. Reason: |^Error: (?!Could not create|A fatal)|^(?=[\w.]+Exception: |Exception in thread))(.*)",
-            text,
-        )
+        reports = _WHY_IT_ENDED.findall(text)
         why = f"no answer in {_START_SECONDS} seconds" if alive else cause(reports[0] if reports else text, hidden)
         if "UnsupportedClassVersionError" in text:
             why = "it needs Java 17 or later"
