@@ -5,9 +5,10 @@ Types are always spelled as DuckDB prints them, and values mean what they mean i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from forerun.errors import RunError
 from forerun.plan.nodes import Node, Query
@@ -15,7 +16,40 @@ from forerun.plan.nodes import Node, Query
 if TYPE_CHECKING:
     import duckdb
 
+    from forerun.engines.python.operators import Body
+    from forerun.engines.python.signature import Signature
+    from forerun.engines.python.workers import Setting
+    from forerun.plan.foreign import Foreign
+
 Schema = tuple[tuple[str, str], ...]
+LOCAL = "duckdb"
+"""The name of the embedded engine."""
+
+
+class Address(NamedTuple):
+    """What an engine is made from. `${…}` in the URL and the options is expanded."""
+
+    name: str
+    url: str
+    timezone: str
+    options: Mapping[str, str]
+    scratch: Path
+    """A local folder for what may be lost."""
+
+
+class Speeds(NamedTuple):
+    """In seconds. A word is 8 bytes of one row. `forerun calibrate` measures them."""
+
+    start: float = 0
+    statement: float = 0.01
+    scan_row: float = 0
+    scan_word: float = 1e-8
+    slowdown: float = 5
+    """How many times longer than one core of DuckDB it takes to join, group and sort."""
+    fetch_row: float = 1e-7
+    fetch_word: float = 1e-7
+    send_row: float = 3e-7
+    send_word: float = 2e-7
 
 
 class EngineError(RunError):
@@ -56,9 +90,18 @@ class Engine(Protocol):
 
     name: str
     dialect: Dialect
+    speeds: Speeds
 
-    def describe(self, table: str) -> Remote:
-        """`table` is as the user wrote it in forerun.toml."""
+    @property
+    def can_keep(self) -> bool:
+        """Whether `keep` works for this account."""
+
+    @property
+    def most_sent_rows(self) -> int | None:
+        """How many rows `send` takes, if there is a limit."""
+
+    def describe(self, table: str, columns: Mapping[str, str] | None = None) -> Remote:
+        """`table` is as the user wrote it in forerun.toml, and `columns` are the types declared there."""
 
     def sample(self, remote: Remote, rows: int) -> str:
         """A quick SELECT of about so many rows from all over `remote`."""
@@ -77,3 +120,70 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Leaves nothing behind: no table, file or process."""
+
+
+@runtime_checkable
+class Writable(Protocol):
+    """An engine that can hold targets. What it stages is unseen until it is published."""
+
+    def stage(
+        self, table: str, schema: Schema, select: str, source: duckdb.DuckDBPyConnection, replaces: str | None = None
+    ) -> Any:
+        """The rows of a DuckDB SELECT. `replaces` is the version that forerun last gave the table."""
+
+    def publish(self, staged: Sequence[Any]) -> list[str]:
+        """Each table's new version. No reader sees one half written."""
+
+    def target_version(self, table: str) -> str:
+        """Empty if it is missing. It is what `publish` gave only while nothing else has changed the table."""
+
+
+@runtime_checkable
+class Updatable(Protocol):
+    """An engine that can change a target in place."""
+
+    def stage_changes(
+        self, table: str, schema: Schema, changes_select: str, source: duckdb.DuckDBPyConnection, version: str
+    ) -> Any:
+        """A last column is true to add the row, and false to remove one equal row from the table at `version`."""
+
+
+@runtime_checkable
+class Mirroring(Protocol):
+    """An engine that can fetch only what is new in a change log."""
+
+    def mirror(
+        self, table: str, folder: Path, into: duckdb.DuckDBPyConnection, columns: Mapping[str, str] | None = None
+    ) -> list[Path]:
+        """Parquet files that together hold the table's rows. A path always holds the same rows."""
+
+
+@runtime_checkable
+class Cluster(Protocol):
+    """An engine for data that is too large to pass through this machine."""
+
+    def describe_files(self, path: str) -> Remote: ...
+
+    def files(self, remote: Remote) -> Mapping[str, str]:
+        """The version of each of its files, by path. Empty where they are not known."""
+
+    def subset(self, remote: Remote, paths: Iterable[str]) -> Remote: ...
+
+    def stage_there(self, table: str, schema: Schema, select: str) -> tuple[Any, int]:
+        """As `Writable.stage`, from a SELECT of its own. Also gives the number of rows."""
+
+    def drop(self, table: str) -> None: ...
+
+
+@runtime_checkable
+class RunsPython(Protocol):
+    """An engine that can run the user's code and linear algebra. Only `run` and later SQL start it."""
+
+    def declare(self, signature: Signature, setting: Setting | None) -> None:
+        """From now on its dialect supports calls of the function, if it can run that."""
+
+    def takes(self, node: Foreign, body: Body | None) -> bool:
+        """`body` is an operator's code."""
+
+    def run(self, node: Foreign, selects: Sequence[str], body: Body | None, setting: Setting | None) -> tuple[str, int]:
+        """As `Engine.keep`, for a node over the inputs that SELECTs of its own give."""

@@ -13,7 +13,7 @@ from forerun.engines.postgres.dialect import PostgresDialect
 from forerun.engines.postgres.server import Server
 from forerun.engines.postgres.session import Session
 from forerun.engines.postgres.targets import Staged
-from forerun.engines.protocol import Dialect, QueryFailed, Remote, Schema
+from forerun.engines.protocol import Address, Dialect, QueryFailed, Remote, Schema, Speeds
 from forerun.errors import RunError
 from forerun.sql import quoting
 from forerun.sql.generate import numbered
@@ -23,8 +23,14 @@ _ALWAYS_INLINED_ROWS = 10_000
 _MOST_INLINED_ROWS = 200_000
 
 
+def connect(address: Address) -> PostgresEngine:
+    return PostgresEngine(address.name, address.url, address.timezone)
+
+
 class PostgresEngine:
     """Reads share one connection and its snapshot. Targets have another, which sees the tables as they are now."""
+
+    speeds = Speeds(0.1, 0.005, 4e-8, 2e-9, 6, 1e-7, 1.1e-7, 3e-7, 1.5e-7)
 
     def __init__(self, name: str, url: str, timezone: str) -> None:
         self.name = name

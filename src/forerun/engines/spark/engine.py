@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from forerun.engines.protocol import Dialect, Remote, Schema
+from forerun.engines.protocol import Address, Dialect, Remote, Schema, Speeds
 from forerun.engines.spark import transfer, values
 from forerun.engines.spark.dialect import SparkDialect
 from forerun.engines.spark.session import Session
@@ -17,6 +17,17 @@ from forerun.sql.generate import numbered
 
 if TYPE_CHECKING:
     import duckdb
+
+
+def _speeds(url: str) -> Speeds:
+    """For one core: forerun divides by the number that the engine has."""
+    is_local = url.startswith("local")
+    start = 1.5 if url.startswith("sc:") else 9 if is_local else 15
+    return Speeds(start, 0.5, 5e-8, 4e-8, 14, 2e-7, 2e-7, 0, 4e-8 if is_local else 1e-6)
+
+
+def connect(address: Address) -> SparkEngine:
+    return SparkEngine(*address)
 
 
 class SparkEngine:
@@ -30,10 +41,13 @@ class SparkEngine:
         self.name = name
         self._dialect = SparkDialect(timezone)
         self.dialect: Dialect = self._dialect
+        self.speeds = _speeds(url)
         self.session = Session(name, url, timezone, options, scratch)
         self._sources, self._targets = Sources(self.session), Targets(self.session)
 
-    def describe(self, table: str) -> Remote:
+    can_keep, most_sent_rows = True, None
+
+    def describe(self, table: str, columns: Mapping[str, str] | None = None) -> Remote:
         """A table or view of the catalog. Only a table of Parquet or ORC files has a version."""
         return self._sources.table(table)
 
@@ -65,11 +79,19 @@ class SparkEngine:
             kept = self.session.computed(spark.sql(self._typed(select, types)))
             return self.session.view(kept), kept.count()
 
-    def stage(self, table: str, schema: Schema, select: str) -> Staged:
+    def stage(
+        self, table: str, schema: Schema, select: str, source: duckdb.DuckDBPyConnection, replaces: str | None = None
+    ) -> Staged:
+        types = [type for _, type in schema]
+        sent = self.send(f"FROM ({select}) AS t({', '.join(numbered(len(types)))})", types, source)
+        return self.stage_there(table, schema, f"SELECT * FROM {sent}")[0]
+
+    def stage_there(self, table: str, schema: Schema, select: str) -> tuple[Staged, int]:
         """Writes the rows of a SELECT on Spark beside `table`. Unless published, they go when the engine closes."""
         types = [type for _, type in schema]
         with self.session.working():
-            return self._targets.stage(table, schema, self._there(types), self._typed(select, types))
+            staged = self._targets.stage(table, schema, self._there(types), self._typed(select, types))
+        return staged, staged.rows
 
     def publish(self, staged: Sequence[Staged]) -> list[str]:
         """Each table's new version. Each changes in one step, one after the other. It is safe to repeat."""
