@@ -47,6 +47,7 @@ SEARCH = click.option(
     help="How to look for the cheapest plan.",
 )
 INCREMENTAL = click.option("--incremental", is_flag=True, help="Compute deltas even where recomputing looks quicker.")
+ENGINE = click.option("--engine", metavar="NAME", help="Put there every node that can run there.")
 DISABLE = click.option("--disable", multiple=True, metavar="RULE", help="Leave this rule out. May be repeated.")
 
 

@@ -11,6 +11,7 @@ import click
 from forerun.cli.calling import (
     AS_WRITTEN,
     DISABLE,
+    ENGINE,
     INCREMENTAL,
     PARAM,
     SEARCH,
@@ -50,7 +51,7 @@ def init_command(call: Call) -> None:
 
 
 @main.command("run")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE)
 @click.option("--full", is_flag=True, help="Rebuild the outputs even if nothing has changed.")
 @INCREMENTAL
 def run_command(call: Call) -> None:
@@ -64,7 +65,7 @@ def run_command(call: Call) -> None:
 
 
 @main.command("explain")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, INCREMENTAL)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE, INCREMENTAL)
 @click.option(
     "--stage", type=click.Choice(["lift", "rewrite", "delta", "execute"]), help="Show one stage; execute has the SQL."
 )
@@ -153,7 +154,7 @@ def prune_command(call: Call) -> None:
 @main.command("calibrate")
 @command()
 def calibrate_command(call: Call) -> None:
-    """Measure this machine for the cost model."""
+    """Measure this machine, each engine and each move for the cost model."""
     from forerun.run.calibrating import calibrate
     from forerun.show import plans
 

@@ -11,6 +11,7 @@ from forerun.cost.statistics import Population, Statistics, drawn
 from forerun.plan import functions, types
 from forerun.plan.expressions import Call, Column, Expr, Literal, columns_in, conjuncts, substitute, test
 from forerun.plan.foreign import Apply, Foreign, Linear
+from forerun.plan.moves import Move
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -163,7 +164,7 @@ class Cardinalities:
                 return Size(self._statistics.relations[relation].rows, traces, (Population(relation),))
             case Values():
                 return Size(len(node.rows), unknown)
-            case Shared():
+            case Shared() | Move():
                 return Size(*below[:3])
             case Filter(input, conditions):
                 conditions = tuple(condition for condition in conditions if not _was_tested(condition, input))

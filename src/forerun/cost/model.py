@@ -145,7 +145,7 @@ class CostModel:
         def derive(node: Node, below: list[float]) -> float:
             if found := self.cardinalities.recorded(node):
                 return max(found.seconds / 4, found.seconds - self.storing(node))
-            return sum(below) + self._price(node, self._work(node))
+            return sum(below) + self.own_cost(node)
 
         return fold(node, derive, self._costs, until_shared)
 
@@ -174,16 +174,34 @@ class CostModel:
         while stack:
             work.update(self._work(below := stack.pop()))
             stack.extend(until_shared(below))
-            held = below.inputs if isinstance(below, Join | SidedJoin) else ()
-            sizes = sorted(self.rows(each) * words(each.types) * _BYTES_PER_HELD_WORD for each in held)
-            memory += sum(sizes[:-1])
-            if isinstance(below, Aggregate | Window):
-                memory += self.rows(below) * words(below.types) * _BYTES_PER_HELD_WORD
+            memory += self.held(below)
         seconds, source_rows = self.cost(node) + self.storing(node), self.cardinalities.source_rows(node)
         is_telling = "python" not in work and not isinstance(node, Linear)  # of DuckDB's prices
         return Estimate(
             node.fingerprint, self.rows(node), seconds, memory, source_rows, dict(work) if is_telling else {}
         )
+
+    def held(self, node: Node) -> float:
+        """The bytes of its own hash tables or sort."""
+        held = (
+            node.inputs
+            if isinstance(node, Join | SidedJoin)
+            else [node]
+            if isinstance(node, Aggregate | Window)
+            else []
+        )
+        sizes = sorted(self.rows(each) * words(each.types) * _BYTES_PER_HELD_WORD for each in held)
+        return sum(sizes[:-1] if len(sizes) > 1 else sizes)
+
+    def own_cost(self, node: Node) -> float:
+        """Seconds for this node alone, by its estimated work."""
+        return self._price(node, self._work(node))
+
+    def own_core_seconds(self, node: Node) -> tuple[float, float]:
+        """The same on one core, with nothing skipped: in the engine, and in the user's code."""
+        seconds = {kind: max(0, amount) * self.prices[kind] for kind, amount in self._work(node).items()}
+        python = seconds.pop("python", 0)
+        return sum(seconds.values()), python / (self.threads if isinstance(node, Apply) else 1)
 
     def _storing_work(self, node: Node) -> Work:
         return {"write": self.rows(node) * words(node.types), "statement": 1}

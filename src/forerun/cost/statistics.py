@@ -45,6 +45,8 @@ class Relation(NamedTuple):
     rows: int
     sample: Callable[[int], str]
     """A SELECT of about so many rows, in runs of neighbours from all over the relation."""
+    is_remote: bool = False
+    """Whether only its sample can be read here."""
 
 
 class Timed(Protocol):
@@ -125,7 +127,8 @@ class Statistics:
         return _UNTIMED_SECONDS if function.seconds is None else function.seconds
 
     def is_whole(self, relation: str) -> bool:
-        return self.relations[relation].rows <= _READ_WHOLE_ROWS
+        facts = self.relations[relation]
+        return facts.rows <= (SAMPLE_ROWS if facts.is_remote else _READ_WHOLE_ROWS)
 
     def distinct(self, population: Population, values: tuple[Expr, ...]) -> float | None:
         if not self.sampling:
@@ -168,7 +171,12 @@ class Statistics:
     def is_sorted(self, relation: str, value: Expr) -> bool:
         """Whether a large relation's rows rise or fall with `value`, so that a range of it skips the other files."""
         number = _as_number(value.type)
-        if number is None or self.is_whole(relation) or not isinstance(value, Column):
+        if (
+            number is None
+            or self.is_whole(relation)
+            or self.relations[relation].is_remote
+            or not isinstance(value, Column)
+        ):
             return False
         answer = self._ask(Population(relation), f"SELECT corr(position, {number}) FROM {{rows}}", [value])
         return bool(answer and answer[0][0] and abs(answer[0][0]) > 0.95)
@@ -206,7 +214,7 @@ class Statistics:
     def _table(self, relation: str, columns: frozenset[int]) -> str:
         """A table with `columns` of the sample. A small relation is its own sample, until it is asked about often."""
         sample, table = self._samples[relation], f"temp.sample_{digest(relation)}"
-        whole, sample.asked = self.is_whole(relation), sample.asked + 1
+        whole, sample.asked = self.is_whole(relation) and not self.relations[relation].is_remote, sample.asked + 1
         if whole and (sample.asked < _ASKED_OFTEN or (sample.loaded and not columns <= sample.loaded)):
             return relation
         if not columns <= sample.loaded:

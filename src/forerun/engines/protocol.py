@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from forerun.plan.foreign import Foreign
 
 Schema = tuple[tuple[str, str], ...]
-LOCAL = "duckdb"
-"""The name of the embedded engine."""
 
 
 class Address(NamedTuple):
@@ -182,7 +180,7 @@ class RunsPython(Protocol):
     def declare(self, signature: Signature, setting: Setting | None) -> None:
         """From now on its dialect supports calls of the function, if it can run that."""
 
-    def takes(self, node: Foreign, body: Body | None) -> bool:
+    def takes(self, node: Foreign, body: Body | None, is_pinned: bool) -> bool:
         """`body` is an operator's code."""
 
     def run(self, node: Foreign, selects: Sequence[str], body: Body | None, setting: Setting | None) -> tuple[str, int]:

@@ -64,7 +64,8 @@ def _bytes(copy: Scan, model: CostModel) -> float:
 def decode_source_once(trees: Iterable[Node], model: CostModel, room: float) -> Iterator[Scan]:
     """Keep the columns of a source that many steps scan in memory, so that its files are decoded once."""
     statistics = model.statistics
-    candidates = [(best[0], scans) for scans in scans_in(trees).values() if (best := _best(scans, model, room))]
+    local = [scans for relation, scans in scans_in(trees).items() if not statistics.relations[relation].is_remote]
+    candidates = [(best[0], scans) for scans in local if (best := _best(scans, model, room))]
     for _, scans in sorted(candidates, key=lambda candidate: -candidate[0]):
         uses = Counter(column for scan in scans for column in statistics.columns(scan))
         relation = next(iter(scans)).relation

@@ -8,6 +8,7 @@ from forerun.plan import functions, types
 from forerun.plan.expressions import TRUE, Call, Column, Expr, Literal
 from forerun.plan.foreign import Apply, Linear
 from forerun.plan.measures import Measure, Order
+from forerun.plan.moves import Move
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -135,6 +136,8 @@ def caption(node: Node, below: Sequence[str]) -> tuple[str, str]:
         case Linear(program=program, feeds=feeds):
             lookups = sum(len(feed.lookups) for feed in feeds)
             return "matrix", _formula(program) + f", with {lookups} of a join's inputs looked up" * bool(lookups)
+        case Move(_, source, target):
+            return ("keep", f"on {source}") if source == target else ("move", f"from {source} to {target}")
         case Filter(_, conditions):
             return "filter", _listed(conditions, below, " and ")
         case Project(_, values):

@@ -21,9 +21,28 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     pass
 
 
+Price = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class EngineSettings(_Table, frozen=True):
+    type: str | None = None
+    url: str = ""
+    options: dict[str, str | int | float | bool] = {}
+    cores: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    memory: str | None = None
+    price: Price = 0
+    move_price: Price = 0
+
+
+class TableTarget(_Table, frozen=True):
+    engine: str
+    table: str
+
+
 class StepSettings(_Table, frozen=True):
     output: bool | None = None
-    to: str | None = None
+    to: str | TableTarget | None = None
+    engine: str | None = None
     meta: dict[str, Any] = {}
     depends_on: list[str] = []
     always: bool = False
@@ -43,13 +62,16 @@ class Settings(_Table, frozen=True):
     memory_limit: str | None = None
     threads: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
     state_folder: str = ".forerun/state"
+    time_price: Annotated[float, msgspec.Meta(gt=0)] = 1
     params: dict[str, Any] = {}
+    engines: dict[str, EngineSettings] = {}
     sources: dict[str, SourceSpec] = {}
     steps: dict[str, StepSettings] = {}
     workflows: dict[str, WorkflowSettings] = {}
 
 
 _SECTIONS: dict[str, type[msgspec.Struct]] = {
+    "engines": EngineSettings,
     "sources": SourceSpec,
     "steps": StepSettings,
     "workflows": WorkflowSettings,
@@ -58,8 +80,12 @@ _NOT_YET = {
     "checks": "checks",
     "initial": "steps that read their previous rows",
     **dict.fromkeys(("schedule", "deadline"), "schedules"),
-    **dict.fromkeys(("engines", "engine", "table", "keep"), "choice of engines or storage"),
+    "keep": "choice of storage",
 }
+_SECRET = re.compile(
+    r"""(?i)(://[^\s:/@]*:(?=\S*@)|(?:password|token|secret|\.key)[\w.]*["']?\s*=\s*["']?)(?!\$\{)(\S+(?=@)|[^\s"';&]+)"""
+)
+"""Errors quote the file's lines, so a password that was typed into it is starred out."""
 _IN_TOML = {"str": "text", "int": "a whole number", "bool": "true or false", "array": "a list", "object": "a table"}
 
 
@@ -80,7 +106,8 @@ class Config:
     def __init__(self, root: Path) -> None:
         self._text = read_text(root, FILE_NAME) if (root / FILE_NAME).exists() else ""
         try:
-            document = tomllib.loads(self._text)
+            text, self._text = self._text, _SECRET.sub(lambda found: found[1] + "*" * len(found[2]), self._text)
+            document = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise self._syntax_error(str(error)) from None
         for section, kind in _SECTIONS.items():
@@ -89,9 +116,12 @@ class Config:
                 document[section] = {name: self._convert(table, kind, section, name) for name, table in tables.items()}
         self.settings: Settings = self._convert(document, Settings)
         self._refuse_twins(self.settings.params, "params")
-        limit = self.settings.memory_limit
-        if limit is not None and not re.fullmatch(r"(?i)\s*\d+(\.\d+)?\s*([kmgt](i?b)?|%)\s*", limit):
-            raise self.error(f'"{limit}" is not an amount of memory', "memory_limit", hint='write it like "8GB"')
+        amounts = {("engines", name, "memory"): engine.memory for name, engine in self.settings.engines.items()}
+        for keys, limit in (amounts | {("memory_limit",): self.settings.memory_limit}).items():
+            if limit is not None and not re.fullmatch(
+                rf"(?i)\s*\d+(\.\d+)?\s*([kmgt](i?b)?{'|%' * (len(keys) == 1)})\s*", limit
+            ):
+                raise self.error(f'"{limit}" is not an amount of memory', *keys, hint='write it like "8GB"')
 
     def error(self, message: str, *keys: str, hint: str = "") -> ProjectError:
         """An error at the last of `keys`, each of which is looked for after the one before."""

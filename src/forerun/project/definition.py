@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from forerun.errors import Place, ProjectError, did_you_mean
-from forerun.project.config import Config, StepSettings, read_text
+from forerun.project.config import FILE_NAME, Config, StepSettings, read_text
+from forerun.project.elsewhere import check_engines
 from forerun.project.params import texts_of
 from forerun.project.parsed import Parsed
 from forerun.project.sources import listing
@@ -32,6 +33,11 @@ class Source:
     name: str
     path: str
     spec: SourceSpec
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether it is something else than files on this machine. Its path is then that of forerun.toml."""
+        return bool(self.spec.engine or self.spec.kind)
 
 
 @dataclass(frozen=True)
@@ -146,6 +152,7 @@ class Definition:
         self.config = Config(self.root)
         self.settings = self.config.settings
         self._overrides = overrides or {}
+        check_engines(self.config)
         self.sources = _by_name(self._find_sources(), {})
         self._parsed = Parsed(self.state)
         self.macros = _by_name(self._find_macros(), {})
@@ -258,16 +265,22 @@ class Definition:
 
     def _find_sources(self) -> Iterator[Source]:
         declared = {name.lower(): (name, spec) for name, spec in self.settings.sources.items()}
-        placed = [Source(name, spec.path, spec) for name, spec in self.settings.sources.items() if spec.path]
+        placed = [
+            Source(name, FILE_NAME if spec.engine or spec.kind else spec.path or "", spec)
+            for name, spec in self.settings.sources.items()
+            if spec.path or spec.engine or spec.kind
+        ]
         found = set()
         for name, path in listing.discover(self.root):
             spec = declared.get(name.lower(), (name, SourceSpec()))[1]
+            if spec.engine and not spec.path:
+                spec = SourceSpec()  # so that the two clash
             if not spec.path or not Path(self.root, spec.path).is_relative_to(self.root / "data"):
                 found.add(name.lower())
                 yield Source(name, path, spec)
         yield from placed
         for key, (name, spec) in declared.items():
-            if not spec.path and key not in found:
+            if not (spec.path or spec.engine or spec.kind) and key not in found:
                 hint = f"put its files in data/, or give it a path. {did_you_mean(name, found)}".strip()
                 raise self.config.error(f'source "{name}" has no file or folder', "sources", name, hint=hint)
             if bool(spec.key) != bool(spec.order_by) or (spec.deleted and not spec.key):

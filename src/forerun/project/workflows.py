@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forerun.errors import ProjectError, did_you_mean
-from forerun.project.config import WorkflowSettings
+from forerun.project.config import TableTarget, WorkflowSettings
 from forerun.project.definition import Definition, Step
 from forerun.project.params import Typed, as_sql
 
@@ -39,9 +39,14 @@ class Workflow:
         return {name: as_sql(self.params[name.lower()]) for name in names}
 
     def export_path(self, root: Path, step: Step) -> Path | None:
-        if step.settings.to is None:
+        if not isinstance(step.settings.to, str):
             return None
         return Path(os.path.abspath(root / os.path.expanduser(step.settings.to.replace("{workflow}", self.name))))
+
+    def target(self, step: Step) -> TableTarget | None:
+        if not isinstance(to := step.settings.to, TableTarget):
+            return None
+        return TableTarget(engine=to.engine, table=to.table.replace("{workflow}", self.name))
 
 
 def export_format(path: Path) -> str | None:
@@ -56,7 +61,9 @@ def workflows_of(
     declared = dict(project.settings.workflows)
     marked = [key for key, step in project.steps.items() if step.settings.output or step.settings.to]
     for step in (step for step in project.steps.values() if step.settings.to and step.settings.output is False):
-        raise project.config.error(f'"{step.name}" goes to a file, so it is an output', "steps", step.name, "output")
+        raise project.config.error(
+            f'"{step.name}" is written elsewhere too, so it is an output', "steps", step.name, "output"
+        )
     listed = {name.lower() for settings in declared.values() for name in settings.outputs or ()}
     unlisted = [key for key in marked if key not in listed]
     if not declared:
@@ -82,6 +89,7 @@ def workflows_of(
             params[key.lower()] = value.like(params.get(key.lower())) if isinstance(value, Typed) else value
         workflows[name.lower()] = Workflow(name, tuple(key for key in project.order if key in chosen), params)
     _check_exports(project, list(workflows.values()))
+    _check_targets(project, list(workflows.values()))
     return list(workflows.values())
 
 
@@ -115,6 +123,19 @@ def _check_exports(project: Definition, workflows: Sequence[Workflow]) -> None:
                 taken[path] = f"{workflow.name}.{step.name}"
                 continue
             raise project.config.error(message, "steps", step.name, "to", hint=hint)
+
+
+def _check_targets(project: Definition, workflows: Sequence[Workflow]) -> None:
+    taken = {
+        (s.spec.engine, s.spec.table.lower()): f"source {s.name}" for s in project.sources.values() if s.spec.table
+    }
+    for workflow, step in ((workflow, project.steps[key]) for workflow in workflows for key in workflow.outputs):
+        own = f"{workflow.name}.{step.name}"
+        if (to := workflow.target(step)) and (other := taken.setdefault((to.engine, to.table.lower()), own)) != own:
+            hint = "give each its own table; {workflow} in its name stands for the workflow's"
+            raise project.config.error(
+                f'{other} and {own} are both the table "{to.table}"', "steps", step.name, "to", hint=hint
+            )
 
 
 def _fits(path: Path, pattern: str) -> bool:

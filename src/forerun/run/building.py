@@ -16,6 +16,7 @@ from forerun.project.workflows import Workflow
 from forerun.run import exports
 from forerun.run.computing import Computed, Computer, step_targets
 from forerun.run.context import Context
+from forerun.run.engines import blaming
 from forerun.run.lifting import Lifter
 from forerun.run.maintaining import Maintenance, up_to_date
 from forerun.run.planning import Target
@@ -46,7 +47,9 @@ class Build:
         """Where a file changes meanwhile, raises `SourceMoved` if the caller `may_retry`, else fails its readers."""
         warehouse, publisher = self._context.warehouse, self._publisher
         try:
-            self._foreign = warehouse.tables().keys() - self._context.ledger.by_key().keys()
+            self._foreign = warehouse.tables().keys() - {
+                key for key, each in self._context.ledger.by_key().items() if not each.away
+            }
             self._progress.stage("reading sources")
             lifters = [self._lifter(workflow) for workflow in workflows]
             warehouse.prepare(workflow.name for workflow in workflows)
@@ -91,6 +94,9 @@ class Build:
         if (workflow.name.lower(), key) in self._foreign:
             message = f"the warehouse has a table {workflow.name}.{step.name} that forerun did not make"
             raise ProjectError(message, Place(step.path), "rename the step, or rename or drop the table")
+        if target := self._context.target(workflow, key):
+            with blaming(self._project, "steps", step.name, "to"):
+                self._context.engines.version(target.engine, target.table)
         if path := self._context.export_path(workflow, key):
             self._publisher.files[workflow.name, key] = path
             exports.prepare(self._project.root, path)

@@ -9,9 +9,11 @@ from pathlib import Path
 from forerun.cost.model import DEFAULT_PRICES
 from forerun.cost.statistics import Relation
 from forerun.engines.duckdb import scratch_table
+from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Scan
 from forerun.run.computing import Computer
 from forerun.run.context import Context
+from forerun.run.engine_speeds import measure
 from forerun.run.execution import Execution
 from forerun.run.learning import PROBE, actual_of, refit
 from forerun.run.planning import Plan, Target, choose
@@ -62,6 +64,10 @@ def calibrate(context: Context, progress: Progress) -> Calibration:
                 actuals.append(actual_of(estimate, done, context.engine.threads))
     prices = refit(context.history, actuals)
     relations.plans.clear()
-    return Calibration(
-        prices=[Price(engine="duckdb", work=k, seconds=prices[k], default=v) for k, v in DEFAULT_PRICES.items()]
-    )
+    found = [Price(engine=LOCAL, work=kind, seconds=prices[kind], default=v) for kind, v in DEFAULT_PRICES.items()]
+    for name in sorted(context.project.settings.engines.keys() - {LOCAL}):
+        progress.stage(f"measuring {name}")
+        measured, stated = measure(relations, name)._asdict(), context.engines[name].speeds._asdict()
+        context.history.set_prices({f"{name}.{kind}": seconds for kind, seconds in measured.items()})
+        found += [Price(engine=name, work=kind, seconds=measured[kind], default=stated[kind]) for kind in measured]
+    return Calibration(prices=found)

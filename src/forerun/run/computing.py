@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 import duckdb
 
 from forerun.engines.duckdb import disk_full, scratch_table
+from forerun.engines.protocol import EngineError
 from forerun.errors import ForerunError, Place, ProjectError, RunError
 from forerun.frames import CodeFailed, Misguessed
 from forerun.plan.foreign import Apply
+from forerun.plan.moves import Move
 from forerun.plan.nodes import Opaque, Query, Scan
 from forerun.plan.traverse import until_shared, walk
 from forerun.project.sources.listing import shown
@@ -18,9 +20,10 @@ from forerun.project.workflows import Workflow
 from forerun.run.context import Context
 from forerun.run.execution import Execution, Failed, Outcome
 from forerun.run.learning import learn
-from forerun.run.lifting import Lifter, Relations
+from forerun.run.lifting import Lifter
 from forerun.run.planning import Plan, Target, plan
 from forerun.run.progress import Progress
+from forerun.run.relations import Relations
 from forerun.sql.diagnostics import Complaint
 from forerun.store.ledger import DeltaFailed
 
@@ -34,6 +37,8 @@ class Computed:
     errors: dict[str, ForerunError] = field(default_factory=dict)
     """By workflow."""
     failed: set[tuple[str, str]] = field(default_factory=set)
+    staged: dict[tuple[str, str], object] = field(default_factory=dict)
+    """What waits on another engine to be published."""
     plans: list[tuple[Plan, Outcome]] = field(default_factory=list)
 
 
@@ -112,8 +117,15 @@ class Computer:
         learn(chosen, outcome)
         for position, failure in outcome.failed.items():
             # It can pair rows that were never there together, and raise on those.
-            if targets[position].is_delta and not disk_full(failure.error):
+            if (
+                targets[position].is_delta
+                and not disk_full(failure.error)
+                and not isinstance(failure.error, EngineError)
+            ):
                 raise DeltaFailed(Complaint.of(failure.error).message)
+        computed.staged |= {
+            (targets[i].lifter.workflow.name, targets[i].key): each for i, each in outcome.staged.items()
+        }
         computed.plans.append((chosen, outcome))
         computed.rows |= {(targets[i].lifter.workflow.name, targets[i].key): rows for i, rows in outcome.rows.items()}
         for position, failure in outcome.failed.items():
@@ -126,9 +138,10 @@ class Computer:
         again |= {lifter: [] for lifter in misguessed}
         return {lifter: steps for lifter, steps in again.items() if lifter.workflow.name not in computed.errors}
 
-    @staticmethod
-    def _is_final(failure: Failed) -> bool:
+    def _is_final(self, failure: Failed) -> bool:
         node = failure.fragment.query.node
+        if isinstance(node, Move) and isinstance(failure.error, EngineError):
+            return not self.context.named_engines.isdisjoint((node.source, node.target))
         if isinstance(node, Apply) and isinstance(failure.error, CodeFailed):
             return node.traits.reads is None
         as_written = isinstance(node, Opaque) and all(isinstance(child, Scan) for child in node.inputs)

@@ -9,10 +9,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from forerun.errors import Place, RunError
+from msgspec import structs
+
+from forerun.errors import Place, ProjectError, RunError, did_you_mean
 from forerun.project import workflows
-from forerun.project.definition import Definition, Step
+from forerun.project.config import TableTarget
+from forerun.project.definition import Definition, Source, Step
+from forerun.project.elsewhere import LOCAL
+from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
+from forerun.run.engines import Engines, blaming
 from forerun.run.options import Options
 from forerun.run.staleness import Inputs, export_changes
 from forerun.store.cache import key_of, make_folder
@@ -22,6 +28,7 @@ from forerun.store.lock import run_lock
 
 if TYPE_CHECKING:
     from forerun.engines.duckdb import DuckDB
+    from forerun.engines.protocol import Engine
     from forerun.store.cold import ColdFolder
     from forerun.store.warehouse import Commit, Warehouse
 
@@ -37,12 +44,18 @@ class Context:
         self.options = options
         self.project = project = Definition(root, options.params, options.is_script)
         stack.callback(project.close)
-        self.inputs = Inputs(project)
+        self.engines = Engines(project, self._adopt)
+        self.inputs = Inputs(project, outside=self._outside)
+        if options.engine and options.engine not in (names := [LOCAL, *project.settings.engines]):
+            raise ProjectError(
+                f'no engine named "{options.engine}"',
+                hint=did_you_mean(options.engine, names) or f"there are: {', '.join(names)}",
+            )
         self.history = History(project.state)
         own = project.root / WAREHOUSE
         self.is_trial = os.path.realpath(options.warehouse or own) != os.path.realpath(own)
         self.path = Path(os.path.abspath(options.warehouse)) if options.warehouse and self.is_trial else own
-        self._write, self._stack, self._in_root = write, stack, False
+        self.is_writing, self._stack, self._in_root = write, stack, False
         self._copy = LedgerCopy(project.state, self.path)
         if write:
             stack.enter_context(run_lock(project.state, self.path))
@@ -52,6 +65,26 @@ class Context:
     def enter(self, resource: AbstractContextManager[T]) -> T:
         """Holds `resource` until the command ends."""
         return self._stack.enter_context(resource)
+
+    def _adopt(self, engine: Engine) -> None:
+        self.engine.on_interrupt.append(engine.interrupt)
+        self._stack.callback(engine.close)
+
+    def _outside(self, source: Source) -> tuple[SourceFile, ...] | str:
+        from forerun.run.mirroring import mirrored
+
+        if (files := mirrored(self, source)) is not None:
+            return files
+        remote = self.engines.describe(source)
+        return remote.version and key_of(remote.version, remote.schema)
+
+    @cached_property
+    def named_engines(self) -> set[str]:
+        """Those that the project or the call asks for. Any other is used only where that is cheaper."""
+        steps = [step.settings for step in self.project.steps.values()]
+        targets = [each.to.engine for each in steps if isinstance(each.to, TableTarget)]
+        holders = [source.spec.engine for source in self.project.sources.values()]
+        return set(filter(None, [self.options.engine, *(each.engine for each in steps), *targets, *holders]))
 
     def read_files_from_root(self, step: Step) -> None:
         """DuckDB looks for a relative path in the working directory first, whatever its settings."""
@@ -74,12 +107,14 @@ class Context:
     def warehouse(self) -> Warehouse:
         from forerun.store.warehouse import Warehouse
 
-        if self._write:
+        if self.is_writing:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-        warehouse = Warehouse(self.engine.connection, self.path, self._write, _PATIENCE_SECONDS if self._write else 0)
+        warehouse = Warehouse(
+            self.engine.connection, self.path, self.is_writing, _PATIENCE_SECONDS if self.is_writing else 0
+        )
         self._stack.push(lambda kind, *_: self._close(warehouse, settled=kind is None))
         self.ledger = self._copy.current() or warehouse.read_ledger()
-        if self._write:
+        if self.is_writing:
             warehouse.sweep()
         return warehouse
 
@@ -94,6 +129,10 @@ class Context:
         tables.dropped += [s for s in (*self.ledger.states, *written) if s.workflow == STATES and s.name not in kept]
         self.warehouse.commit(ledger, tables)
         self.ledger = ledger
+        for table in (state.away for state in tables.dropped if state.workflow == STATES and state.name not in kept):
+            if table and table.engine in self.engines.open:
+                with suppress(RunError):  # it only takes room
+                    self.engines[table.engine].drop(table.table)  # type: ignore[attr-defined]
         self.cold_folder.sweep({state.export.path for state in ledger.states if state.export})
 
     @cached_property
@@ -105,7 +144,7 @@ class Context:
 
     def _close(self, warehouse: Warehouse, settled: bool) -> None:
         warehouse.close()
-        if settled and self._write:
+        if settled and self.is_writing:
             self._copy.note(self.ledger)
 
     @cached_property
@@ -113,7 +152,7 @@ class Context:
         """While a run holds the warehouse, a reader gets the ledger from before that run."""
         if (ledger := self._copy.current()) is not None:
             return ledger
-        if self._write or self.can_read_warehouse:
+        if self.is_writing or self.can_read_warehouse:
             self.open_warehouse()
             return self.ledger
         return self._copy.latest() or Ledger()
@@ -146,6 +185,38 @@ class Context:
         owner = workflow.name.lower()
         return {output.name.lower(): output for output in self.ledger.outputs if output.workflow.lower() == owner}
 
+    def checked(self, record: Published) -> Published:
+        """With what has happened to its table, where that is on another engine."""
+        return structs.replace(record, damage=self.engines.damage(record.away)) if record.away else record
+
+    def target(self, workflow: Workflow, key: str) -> TableTarget | None:
+        return None if self.is_trial else workflow.target(self.project.steps[key])
+
+    def home(self, workflow: Workflow, key: str) -> str:
+        """The engine that holds an output: a cluster where its sources and its target are all there, else DuckDB."""
+        from forerun.engines.protocol import Cluster
+
+        sources, target = self.project.sources, self.target(workflow, key)
+        holders = (
+            {sources[each].spec.engine for each in self.project.upstream([key]) if each in sources} if target else None
+        )
+        return (
+            target.engine
+            if target and holders == {target.engine} and isinstance(self.engines[target.engine], Cluster)
+            else LOCAL
+        )
+
+    def target_changes(self, workflow: Workflow, key: str) -> str:
+        """Why an output's table on another engine has to be written again, if it has."""
+        target, record = self.target(workflow, key), self.published(workflow).get(key)
+        written = record.elsewhere if record else None
+        if not target:
+            return f"it no longer goes to {written}" if record and record.away else ""
+        if not written or (written.engine, written.table) != (target.engine, target.table):
+            return f"{target.table} on {target.engine} is not written yet"
+        with blaming(self.project, "steps", self.project.name_of(key), "to"):
+            return self.engines.damage(written)
+
     def export_path(self, workflow: Workflow, key: str) -> Path | None:
         """A run into another warehouse is a trial, and leaves the project's files alone."""
         return None if self.is_trial else workflow.export_path(self.project.root, self.project.steps[key])
@@ -157,6 +228,11 @@ class Context:
             key: self.inputs.changes(workflow, key, published.get(key), self.ledger)
             or self.inputs.unversioned(workflow, key)
             or export_changes(self.export_path(workflow, key), published.get(key), self.project.root)
+            or (
+                self.target_changes(workflow, key)
+                if self.project.steps[key].settings.to or (key in published and published[key].away)
+                else ""
+            )
             for key in workflow.outputs
         }
         return {key: reason for key, reason in found.items() if reason}

@@ -17,6 +17,7 @@ from forerun.engines.duckdb import DuckDB, scratch_table
 from forerun.errors import ForerunError
 from forerun.optimize.fragments import Fragment
 from forerun.plan.foreign import Foreign
+from forerun.plan.moves import LOCAL, Move
 from forerun.plan.nodes import Query, Scan, Shared
 from forerun.run.planning import Plan
 from forerun.run.progress import Progress
@@ -46,9 +47,14 @@ class Done(NamedTuple):
 @dataclass
 class _Job:
     fragment: Fragment
-    table: str
     start: float
     own_seconds: float = 0
+
+
+class _Built(NamedTuple):
+    table: str
+    rows: int
+    staged: object = None
 
 
 class Failed(NamedTuple):
@@ -65,6 +71,8 @@ class Outcome:
     """The number of rows of each result that was built."""
     failed: dict[int, Failed] = field(default_factory=dict)
     """The results that failed, or need a fragment that did."""
+    staged: dict[int, object] = field(default_factory=dict)
+    """The results that wait on another engine to be published."""
     replans: int = 0
 
 
@@ -87,7 +95,7 @@ class Execution:
         self._progress, self._finish = progress, finish
         self._outcome = Outcome()
         self._stored: dict[Shared, tuple[str, Sequence[str]]] = {}
-        self._running: dict[Future[int | Failed], _Job] = {}
+        self._running: dict[Future[_Built | Failed], _Job] = {}
         self._crowded: set[Fragment] = set()
         self._must_be_alone: set[Fragment] = set()
         self._estimates: dict[Fragment, Estimate] = {}
@@ -173,25 +181,23 @@ class Execution:
         table = scratch_table() if fragment.result is None else self._tables[fragment.result]
         table, begun = (fragment.is_copy and self._plan.relations.ahead.claim(fragment.node)) or (table, None)
         self._progress.started(self._plan.label(fragment))
-        job = _Job(fragment, table, self._account())
+        job = _Job(fragment, self._account())
         self._running[pool.submit(self._build, fragment, table, begun)] = job
         if len(self._running) > 1:
             self._crowded.update(other.fragment for other in self._running.values())
 
-    def _build(self, fragment: Fragment, table: str, begun: Future[int] | None) -> int | Failed:
-        query, prefix = fragment.query, ""
+    def _build(self, fragment: Fragment, table: str, begun: Future[int] | None) -> _Built | Failed:
+        query, prefix, own = fragment.query, "", None
         try:
             if begun:
-                return begun.result()
+                return _Built(table, begun.result())
             with self._engine.working() as connection:
-                if isinstance(node := query.node, Foreign):
-                    selects = [generate(Query(child, ()), self._stored.__getitem__).query for child in node.inputs]
-                    own = table if fragment.result is None else scratch_table()
-                    self._plan.relations.python.run(node, selects, own)
-                    if fragment.result is None:
-                        return int(connection.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0])
+                if isinstance(node := query.node, Foreign | Move):
+                    own = self._outside_sql(fragment, table, connection)
+                    if fragment.result is None or own.staged:
+                        return own
                     query = replace(
-                        query, node=Scan(own, "", tuple(zip(numbered(node.width), node.types, strict=True)))
+                        query, node=Scan(own.table, "", tuple(zip(numbered(node.width), node.types, strict=True)))
                     )
                 statement = generate(query, self._stored.__getitem__)
                 columns = f"({', '.join(map(quoting.name, query.names))})" if query.names else ""
@@ -199,24 +205,43 @@ class Execution:
                 for setup in statement.setup:
                     connection.execute(setup)
                 rows: int = connection.execute(prefix + statement.query).fetchall()[0][0]
-                if isinstance(node, Foreign):
-                    connection.execute(f"DROP TABLE {own}")
+                if own:
+                    connection.execute(f"DROP TABLE {own.table}")
                 if fragment.result is not None:
                     self._finish(connection, fragment.result)
-                return rows
+                return _Built(table, rows)
         except (duckdb.Error, ForerunError) as error:
             return Failed(fragment, error, prefix)
 
-    def _end(self, future: Future[int | Failed]) -> None:
+    def _outside_sql(self, fragment: Fragment, table: str, connection: duckdb.DuckDBPyConnection) -> _Built:
+        """The rows of a node that Python or another engine computes, with numbered columns."""
+        node, relations, stored = fragment.query.node, self._plan.relations, self._stored.__getitem__
+        own = table if fragment.result is None else scratch_table()
+        if isinstance(node, Foreign):
+            relations.python.run(node, [generate(Query(child, ()), stored).query for child in node.inputs], own)
+            return _Built(own, connection.execute(f"SELECT count(*) FROM {own}").fetchall()[0][0])
+        from forerun.run import placing
+
+        assert isinstance(node, Move)
+        if fragment.result is not None and node.target != LOCAL:
+            staged, count = placing.stage(relations, fragment.query, stored, table)
+            return _Built(table, count, staged)
+        relation, rows = placing.move(relations, node, stored, connection, own)
+        return _Built(relation, round(self._estimates[fragment].rows) if rows is None else rows)
+
+    def _end(self, future: Future[_Built | Failed]) -> None:
         now, job = self._account(), self._running.pop(future)
         fragment, result, seconds = job.fragment, future.result(), now - job.start
-        self._progress.finished(self._plan.label(fragment), None if isinstance(result, Failed) else result, seconds)
+        self._progress.finished(
+            self._plan.label(fragment), None if isinstance(result, Failed) else result.rows, seconds
+        )
         if not isinstance(result, Failed):
-            done = self._outcome.done[fragment] = Done(self._estimates[fragment], result, seconds, job.own_seconds)
+            done = self._outcome.done[fragment] = Done(self._estimates[fragment], result.rows, seconds, job.own_seconds)
             if fragment.result is not None:
-                self._outcome.rows[fragment.result] = result
+                self._outcome.rows[fragment.result] = result.rows
+                self._outcome.staged |= {fragment.result: result.staged} if result.staged else {}
             if fragment.shared:
-                self._stored[fragment.shared] = job.table, fragment.query.names
+                self._stored[fragment.shared] = result.table, fragment.query.names
                 if done.surprises and self._plan.key:
                     self._surprises.add(fragment.shared)
             self._release(fragment)
@@ -232,7 +257,8 @@ class Execution:
         for shared in fragment.needs:
             self._readers[shared] -= 1
             if not self._readers[shared] and shared in self._stored and self._stored[shared][0] not in self._tables:
-                self._engine.connection.execute(f"DROP TABLE {self._stored.pop(shared)[0]}")
+                if not isinstance(shared.input, Move) or shared.input.target == LOCAL:
+                    self._engine.connection.execute(f"DROP TABLE {self._stored.pop(shared)[0]}")
 
     def _abandon(self, failure: Failed) -> None:
         """Fails all that needs the fragment, and drops the work that only the failed groups wanted."""

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from forerun.cost.model import CostModel
 from forerun.engines.duckdb import scratch_table
 from forerun.errors import ProjectError
 from forerun.optimize.forest import with_sharing
 from forerun.plan.foreign import Foreign
+from forerun.plan.moves import LOCAL, Move, engines_of
 from forerun.plan.naming import caption, column_names
-from forerun.plan.nodes import Node, Query, Shared
+from forerun.plan.nodes import Node, Query, Scan, Shared
 from forerun.plan.traverse import fold, until_shared, walk
 from forerun.project.workflows import check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.execution import Outcome
 from forerun.run.maintaining import Maintenance, up_to_date
+from forerun.run.placing import pricing_of, select_there
 from forerun.run.planning import Plan, Target, cost_model, plan
-from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlanView, RootView
+from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlacementView, PlanView, RootView
 from forerun.sql.generate import generate
 
 
@@ -26,12 +29,15 @@ def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], act
     names: dict[str, list[str]] = {}
     for root in roots:
         fold(root, column_names, names)
-    numbers: dict[Node, int] = {}
+    numbers, engines = dict[Node, int](), dict(engines_of(roots))
+    pricing = pricing_of(chosen.relations.context, model) if any(isinstance(node, Move) for node in engines) else None
     nodes = []
     for node in walk(roots):
         numbers[node] = len(numbers)
         operator, detail = caption(node, [name for child in node.inputs for name in names[child.fingerprint]])
         own = model.cost(node) - sum(model.cost(child) for child in until_shared(node))
+        engine = chosen.relations.holder(node) if isinstance(node, Scan) else engines[node]
+        own = pricing.own(node, engine) if pricing and (engine != LOCAL or isinstance(node, Move)) else own
         nodes.append(
             NodeView(
                 id=numbers[node],
@@ -42,6 +48,7 @@ def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], act
                 rows=round(model.rows(node)),
                 seconds=round(max(0, model.storing(node.input) if isinstance(node, Shared) else own), 4),
                 actual_rows=actual.get(node),
+                engine=engine,
             )
         )
     name_of = chosen.relations.context.project.name_of
@@ -49,7 +56,8 @@ def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], act
         RootView(workflow=target.lifter.workflow.name, name=target.state or name_of(target.key), node=numbers[root])
         for target, root in zip(chosen.targets, roots, strict=True)
     ]
-    return PlanView(stage=stage, nodes=nodes, outputs=outputs, seconds=round(_total(model, with_sharing(roots)), 4))
+    seconds = sum(node.seconds for node in nodes) if pricing else _total(model, with_sharing(roots))
+    return PlanView(stage=stage, nodes=nodes, outputs=outputs, seconds=round(seconds, 4))
 
 
 def _total(model: CostModel, roots: Sequence[Node]) -> float:
@@ -59,21 +67,43 @@ def _total(model: CostModel, roots: Sequence[Node]) -> float:
     )
 
 
+def _statement(chosen: Plan, query: Query, names: Mapping[Shared | None, tuple[str, Sequence[str]]]) -> tuple[str, str]:
+    """The engine of a fragment, and its SQL; for what is not SQL, that of its inputs."""
+    engine, node = (query.node.source, query.node.input) if isinstance(query.node, Move) else (LOCAL, query.node)
+    queries = [Query(child, ()) for child in node.inputs] if isinstance(node, Foreign) else [replace(query, node=node)]
+    if engine != LOCAL:
+        there = chosen.relations.context.engines[engine]
+        return engine, ";\n".join(
+            select_there(chosen.relations, there, each.node, names.__getitem__) for each in queries
+        )
+    statements = [generate(each, names.__getitem__) for each in queries]
+    sql = ";\n".join(sql for each in statements for sql in (*each.setup, each.query))
+    return "python" if isinstance(node, Foreign) else LOCAL, sql
+
+
+def _placements(chosen: Plan) -> list[PlacementView]:
+    settings = chosen.relations.context.project.settings
+    is_priced = any(engine.price or engine.move_price for engine in settings.engines.values())
+    return [
+        PlacementView(choice=words, cost=round(cost, 4), money=cost * settings.time_price / 3600 if is_priced else None)
+        for words, cost in chosen.choice.placements
+    ]
+
+
 def _fragments(chosen: Plan, outcome: Outcome) -> list[FragmentView]:
     """Those that ran, which after planning again are not those of the first plan."""
     fragments = {fragment: done.estimate for fragment, done in outcome.done.items()} or chosen.fragments
     names = {f.shared: (f"fragment_{number}", f.query.names) for number, f in enumerate(fragments, 1)}
     views = []
     for number, (fragment, estimate) in enumerate(fragments.items(), 1):
-        node, done = fragment.query.node, outcome.done.get(fragment)
-        queries = [Query(child, ()) for child in node.inputs] if isinstance(node, Foreign) else [fragment.query]
-        statements = [generate(query, names.__getitem__) for query in queries]
+        done = outcome.done.get(fragment)
+        engine, sql = _statement(chosen, fragment.query, names)
         views.append(
             FragmentView(
                 name=f"fragment_{number}",
                 label=chosen.label(fragment),
-                engine="python" if isinstance(node, Foreign) else "duckdb",
-                sql=";\n".join(sql for each in statements for sql in (*each.setup, each.query)),
+                engine=engine,
+                sql=sql,
                 rows=round(estimate.rows),
                 seconds=round(estimate.seconds, 4),
                 actual_rows=done.rows if done else None,
@@ -125,7 +155,7 @@ def explain(context: Context, analyze: bool) -> Explanation:
             raise error
         chosen, outcome = computed.plans[-1]
     else:
-        chosen, outcome = plan(targets), Outcome()
+        chosen, outcome = plan([replace(t, home=context.home(t.lifter.workflow, t.key)) for t in targets]), Outcome()
     written = [target.query.node for target in chosen.targets]
     choice, actual = chosen.choice, {f.shared or f.node: done.rows for f, done in outcome.done.items()}
     model = cost_model(computer.relations, choice.sampled)
@@ -134,6 +164,7 @@ def explain(context: Context, analyze: bool) -> Explanation:
     return Explanation(
         increments=increments,
         delta=delta,
+        placements=_placements(chosen),
         before=_view("lift", chosen, model, written, {}),
         after=_view("rewrite", chosen, model, [query.node for query in choice.results], actual),
         rewrites=chosen.rewrite_uses(),

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from forerun.cost.statistics import Statistics
 from forerun.engines.duckdb import create_table
+from forerun.engines.protocol import RunsPython
 from forerun.engines.python.functions import FAILED, Function
 from forerun.engines.python.operators import Application, Body
 from forerun.engines.python.signature import Signature
@@ -27,7 +28,8 @@ class Python:
     def __init__(self, context: Context, statistics: Statistics) -> None:
         self._engine, self._statistics = context.engine, statistics
         code = context.project.code
-        self._workers = Workers(self._engine.threads, code.setting if code else None)
+        self._setting = code.setting if code else None
+        self._workers = Workers(self._engine.threads, self._setting)
         self._functions: dict[str, Function] = {}
         self.bodies: dict[str, Body] = {}
         """By the version of their nodes."""
@@ -43,6 +45,13 @@ class Python:
             if old:
                 connection.remove_function(old.signature.name)
             self._functions[name] = self._statistics.functions[name] = Function(signature, connection, self._workers)
+
+    def offer(self, engines: Sequence[RunsPython]) -> None:
+        """Lets other engines call the pure functions too."""
+        for engine in engines:
+            for function in self._functions.values():
+                if function.signature.pure:
+                    engine.declare(function.signature, self._setting)
 
     def cause_of(self, error: Exception) -> ForerunError | None:
         """What a function did, where that is why DuckDB failed."""

@@ -39,7 +39,7 @@ def learn(plan: Plan, outcome: Outcome) -> None:
     relations = plan.relations
     context = relations.context
     noticed = [done for f, done in outcome.done.items() if done.own_seconds > _NOTICEABLE_SECONDS and not f.is_copy]
-    if not noticed or not plan.key or context.options.cost_noise is not None:
+    if not noticed or not (plan.key or plan.choice.placements) or context.options.cost_noise is not None:
         return
     threads = context.engine.threads
     refit(context.history, (actual_of(done.estimate, done, threads) for done in noticed if done.estimate.fingerprint))

@@ -5,40 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from forerun.cost.cardinality import Recorded
-from forerun.cost.statistics import Relation, Statistics
 from forerun.optimize.rule import Rewrite
 from forerun.plan import functions
-from forerun.plan.nodes import Node, Query, Scan
+from forerun.plan.nodes import Node, Query
 from forerun.plan.properties import depends_on_order
 from forerun.plan.traverse import everything, replaced, stamp, walk
-from forerun.project.change_log import latest_rows
-from forerun.project.config import FILE_NAME
-from forerun.project.definition import Source, Step
-from forerun.project.sources import listing
-from forerun.project.sources.load import SourceData, load
-from forerun.project.sources.spec import SourceSpec
+from forerun.project.definition import Step
 from forerun.project.workflows import Workflow
-from forerun.run.ahead import Ahead
-from forerun.run.context import Context
+from forerun.run.relations import Relations, query_of
 from forerun.run.scope import setup_of
 from forerun.sql import quoting
-from forerun.sql.binder import Binder, Lifted, Schema, Text, schema_of
+from forerun.sql.binder import Lifted, Schema, Text
 from forerun.sql.generate import numbered
 from forerun.sql.references import READS_TABLE_BY_NAME, with_params
 from forerun.store.cache import key_of
-from forerun.store.shelf import Shelf
-from forerun.store.warehouse import table_of
 
 if TYPE_CHECKING:
-    from forerun.run.foreign import Python
+    pass
 
-_KEPT_PLANS = 16
-_KEPT_STEPS = 10_000
 _PIVOTED = quoting.name("forerun pivoted")
 Realize = Callable[["Lifter", Query], tuple[str, int]]
 """Runs a query now, and gives the table that holds it and its number of rows."""
@@ -49,85 +35,6 @@ def _pivoted_ahead(text: Text, step: Step) -> Text:
     sql = with_params(text.sql, step.references.params, lambda param: f"getvariable({quoting.string(param.name)})")
     setup = (*text.setup, f"CREATE OR REPLACE TEMP TABLE {_PIVOTED} AS {sql}")
     return replace(text, sql=f"FROM {_PIVOTED}", setup=setup, written=False)
-
-
-class Relations:
-    """The stored relations that plans scan, and the binder, which all workflows of a call share."""
-
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.connection = context.engine.cursor()
-        self.binder = Binder(context.engine.cursor())
-        self.statistics = Statistics(context.engine.cursor())
-        self.ahead = context.enter(Ahead(context.engine))
-        self.plans = Shelf(context.project.state, "plans", _KEPT_PLANS)
-        self.recorded = {a.fingerprint: Recorded(a.rows, a.seconds, a.source_rows) for a in context.history.actuals()}
-        self._lifted = Shelf(context.project.state, "lifted", _KEPT_STEPS)
-        self.columns = Shelf(context.project.state, "columns", _KEPT_STEPS)
-        """Those that each operator gave when it last ran."""
-        self.loaded: dict[str, SourceData] = {}
-        self.by_relation: dict[str, SourceData] = {}
-        self._sources: dict[str, Query] = {}
-
-    @cached_property
-    def python(self) -> Python:
-        from forerun.run.foreign import Python
-
-        return Python(self.context, self.statistics)
-
-    def lift(self, text: Text) -> Lifted:
-        """A step that stays text is bound each time, as its columns may follow a file that it reads."""
-        key = key_of(text, self.context.project.settings.timezone)
-        lifted: Lifted | None = None if self.binder.knows(text) else self._lifted.get(key)
-        if lifted is None:
-            is_new, lifted = not self.binder.knows(text), self.binder.lift(text)
-            if is_new and not lifted.declined:
-                self._lifted.put(key, lifted, walk([lifted.query.node]))
-        return lifted
-
-    def save_lifted(self) -> None:
-        self._lifted.save()
-
-    def source(self, key: str) -> Query:
-        if key not in self._sources:
-            project, files = self.context.project, self.context.inputs.files(key)
-            source = project.sources[key]
-            data = load(self.connection, project.root, source.name, source.spec, files, project.state / "sources")
-            self.loaded[key] = data
-            self.by_relation[relation := f"memory.main.{quoting.name(f'source {key}')}"] = data
-            self._sources[key] = self._view(relation, data, source)
-        return self._sources[key]
-
-    def file(self, spec: SourceSpec) -> Query:
-        """Files that Python code reads as a table, as they stand now."""
-        project, path = self.context.project, spec.path or ""
-        name, files = Path(path).stem, listing.list_files(project.root, Path(path).stem, path)
-        data = load(self.connection, project.root, name, spec, files, project.state / "read" / key_of(spec))
-        return self._view(f'memory.main."file {key_of(spec, files)}"', data, Source(name, path, spec))
-
-    def _view(self, relation: str, data: SourceData, source: Source) -> Query:
-        self.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {data.select()}")
-        query = self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample))
-        if not source.spec.key:
-            return query
-        sql = latest_rows(self.context.project, source, query.names)
-        text = Text(source.name, FILE_NAME, sql, (), ((source.name, query.schema),), written=False)
-        return text.graft(self.binder.lift(text).query, {source.name.lower(): query.node})
-
-    def table(self, table: str, label: str, rows: int) -> Query:
-        scan = self.stored(table, label, rows, schema_of(self.connection, table))
-        return Query(scan, tuple(name for name, _ in scan.schema))
-
-    def stored(self, table: str, label: str, rows: int, schema: Schema) -> Scan:
-        def sample(count: int) -> str:
-            return f"FROM {table} USING SAMPLE {min(100, 200 * count / max(1, rows)):f} PERCENT (system, 1)"
-
-        self.statistics.relations[table] = Relation(rows, sample)
-        return Scan(table, label, schema, step=label)
-
-    def _scan(self, relation: str, label: str, schema: Schema, facts: Relation) -> Query:
-        self.statistics.relations[relation] = facts
-        return Query(Scan(relation, label, schema, step=label), tuple(name for name, _ in schema))
 
 
 class Lifter:
@@ -170,8 +77,7 @@ class Lifter:
         published = self._context.published(self.workflow) if self.stored else {}
         for key in (key for key in self._project.order if key in needed):
             if key in self.stored:
-                table = table_of(published[key].workflow, published[key].name)
-                self.queries[key] = self.relations.table(table, published[key].name, published[key].rows)
+                self.queries[key] = query_of(self.relations.published(published[key], published[key].name))
             else:
                 self.queries[key] = self.query_of(self._project.steps[key], self._project.inputs[key], key)
 

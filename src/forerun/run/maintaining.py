@@ -10,24 +10,26 @@ from datetime import datetime
 import duckdb
 from msgspec import structs
 
+from forerun.engines.protocol import Updatable
 from forerun.incremental.costs import Costs
 from forerun.incremental.forms import can_compare
 from forerun.incremental.layout import FEW_ROWS, Layout
 from forerun.incremental.normal import Normalizer
+from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Node, Query, Scan
 from forerun.plan.traverse import everything, replaced
 from forerun.project.sources.data import SourceData
 from forerun.project.workflows import Workflow
 from forerun.run.context import Context
-from forerun.run.lifting import Lifter, Relations
+from forerun.run.lifting import Lifter
 from forerun.run.planning import Target, cost_model
+from forerun.run.relations import Relations
 from forerun.run.source_changes import SourceChanges
 from forerun.run.states import StateKeeper, Work
 from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.references import READS_DATE, READS_TIME
 from forerun.store.cache import key_of
 from forerun.store.ledger import Published, file_version
-from forerun.store.warehouse import table_of
 
 Leaves = dict[str, Scan]
 """By key, the scans under which a workflow's outputs are read by its other outputs."""
@@ -38,11 +40,16 @@ def up_to_date(context: Context, workflow: Workflow, stale: Collection[str]) -> 
     upstream = set() if context.options.full else context.project.upstream(stale).difference(stale)
     for key, output in context.published(workflow).items():
         if key in upstream and key in context.project.steps and not context.inputs.unversioned(workflow, key):
-            if not context.inputs.changes(workflow, key, output, context.ledger):
+            if not context.inputs.changes(workflow, key, context.checked(output), context.ledger):
                 yield key
 
 
-def _is_whole(state: Published) -> bool:
+def _is_whole(state: Published, context: Context) -> bool:
+    """An engine that no source of this run has opened holds no state that the run reads."""
+    if state.away and (
+        state.away.engine in context.engines.open or state.away.engine not in context.project.settings.engines
+    ):
+        return not context.checked(state).damage
     return not state.damage and (not state.export or file_version(state.export.path) == state.export.version)
 
 
@@ -65,7 +72,7 @@ class Maintenance:
         self._growing: dict[str, int] = {}
         timed = (key for key, step in self._project.steps.items() if step.functions & (READS_DATE | READS_TIME))
         self._timed = self._project.downstream(timed)
-        records = {state.name: state for state in self._context.ledger.states if _is_whole(state)}
+        records = {state.name: state for state in self._context.ledger.states if _is_whole(state, self._context)}
         normalizer, costs = Normalizer(), Costs(model := cost_model(relations, sampling=True))
         strategy = (options.strategy or "eager") if options.incremental else None
         sizes = {name: state.rows for name, state in records.items()}
@@ -80,20 +87,31 @@ class Maintenance:
     def _can_grow(self, data: SourceData) -> bool:
         """A lone Parquet file can only be replaced."""
         path, first = self._project.sources[data.name.lower()].path, data.parts[0]
-        return glob.has_magic(path) or first.parquet != first.file.path or (self._project.root / path).is_dir()
+        return (
+            self._project.sources[data.name.lower()].is_outside
+            or glob.has_magic(path)
+            or first.parquet != first.file.path
+            or (self._project.root / path).is_dir()
+        )
 
     def targets(self, lifter: Lifter, plain: Sequence[Target]) -> list[Target]:
         """In place of the `plain` ones, which recompute each output from its sources."""
         work = self.work[lifter.workflow.name] = Work(lifter)
         if lifter.as_written:
-            return list(plain)
+            return [replace(target, home=self._context.home(lifter.workflow, target.key)) for target in plain]
+        self._growing |= {
+            name: r.rows for name, (_, r) in self._relations.remote.items() if self.sources.remote.files(name)
+        }
         self._growing |= {name: data.rows for name, data in self._relations.by_relation.items() if self._can_grow(data)}
         stale, leaves, published = {target.key for target in plain}, Leaves(), self._context.published(lifter.workflow)
         for key in (
             key for key in self._project.order if key in lifter.queries and (key in stale or key in lifter.stored)
         ):
             query, name = lifter.queries[key], self._project.name_of(key)
-            kept = Kept(name, list(query.names), published.get(key), None, query.rows)
+            record = self._context.checked(published[key]) if key in published else None
+            kept = Kept(
+                name, list(query.names), record, None, query.rows, home=self._context.home(lifter.workflow, key)
+            )
             if key in stale:
                 self._output(key, kept, leaves, work)
             else:
@@ -137,8 +155,7 @@ class Maintenance:
         definition, was = self._layout.cut(root, earlier or root, may_add)
         if record and earlier:
             if query.node.width == len(query.names) and can_compare(query.node):
-                table = table_of(record.workflow, record.name)
-                kept.stored = self._relations.stored(table, kept.label, record.rows, query.schema)
+                kept.stored = self._relations.published(record, kept.label, query.schema)
             if rows >= FEW_ROWS or self._context.options.incremental:
                 kept.reason = _obstacle(query) if was else "the clock changes its plan"
         self._keeper.update(kept, definition, was if earlier else None, work, self._plan_id(root, query))
@@ -149,6 +166,10 @@ class Maintenance:
         whole = replace(query, node=kept.new if kept.update else self._updater.recomputed(definition))
         kept.new = whole.rows
         is_due = bool(self._context.export_path(lifter.workflow, key) or (record and record.name != kept.label))
+        if target := self._context.target(lifter.workflow, key):
+            is_due |= bool(self._context.target_changes(lifter.workflow, key))
+            is_due |= kept.action == "change" and not isinstance(self._context.engines[target.engine], Updatable)
+        is_due |= bool(record and (record.away.engine if record.away else LOCAL) != kept.home)
         if is_due and kept.action == "keep":
             kept.action = "replace"
         work.add(key, kept, whole, is_due or bool(query.order) or "rowid" in map(str.lower, query.names))

@@ -21,6 +21,8 @@ class Options:
     recompute: str = ""
     """Why stale outputs and their states are recomputed, whatever their deltas."""
     as_written: bool = False
+    engine: str | None = None
+    """Where every node goes that can run there."""
     disable: Sequence[str] = ()
     search: Search = "heuristic"
     is_script: bool = False

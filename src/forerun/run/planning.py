@@ -20,9 +20,11 @@ from forerun.optimize.matrices.lookups import multiply_on_join_inputs
 from forerun.optimize.optimizer import Optimizer
 from forerun.optimize.rule import RULES, Rewrite
 from forerun.plan.foreign import Linear, runs_python
+from forerun.plan.moves import LOCAL, Move
 from forerun.plan.nodes import Node, Opaque, Query, Scan, Shared
 from forerun.plan.traverse import everything, replaced, walk
-from forerun.run.lifting import Lifter, Relations
+from forerun.run.lifting import Lifter
+from forerun.run.relations import Relations
 from forerun.run.reports import RewriteUse
 from forerun.store.cache import key_of
 
@@ -44,6 +46,8 @@ class Target:
     is_delta: bool = False
     state: str = ""
     """What people call it, if it is a state."""
+    home: str = LOCAL
+    """The engine on which it is stored."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Choice:
     """The columns of sources that are decoded into memory first."""
     cost: float = 0
     """What the search minimized."""
+    placements: Sequence[tuple[str, float]] = ()
+    """Where the plan uses or could use other engines: the placement chosen, then the next best, each with its cost."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,8 @@ class Plan:
         return dict(zip((over_copies(f, copies) for f in placed), choice.estimates, strict=True))
 
     def label(self, fragment: Fragment) -> str:
+        if fragment.result is None and isinstance(move := fragment.query.node, Move):
+            return f"rows of {fragment.step} {'kept on' if move.source == move.target else 'moved to'} {move.target}"
         if fragment.result is None:
             return f"{'copy' if fragment.is_copy else 'shared part'} of {fragment.step}"
         target = self.targets[fragment.result]
@@ -178,6 +186,36 @@ def choose(
     copies: Sequence[Scan] | None = None,
     ahead: bool = False,
     searched: Sequence[int] | None = None,
+    homes: Sequence[str] | None = None,
+) -> Choice:
+    """The cheapest plan, with each query's rows on the engine in `homes`. Without those, all stays on DuckDB."""
+    choice = _rewritten(relations, queries, as_written, copies, ahead, searched)
+    if homes is None or not relations.context.project.settings.engines.keys() - {LOCAL}:
+        return choice
+    from forerun.optimize.placement.plans import place
+    from forerun.run.placing import geography_of, pricing_of
+
+    pricing = pricing_of(relations.context, cost_model(relations, sampling=not as_written))
+    results = [q if home == LOCAL else Query(q.rows, q.names) for q, home in zip(choice.results, homes, strict=True)]
+    is_free = not (as_written or relations.context.options.engine)
+    best, other = place([query.node for query in results], homes, geography_of(relations, as_written), pricing, is_free)
+    choice = replace(choice, placements=[(each.words, each.cost) for each in (best, other) if each])
+    if not any(isinstance(node, Move) for node in walk(best.roots)):
+        return choice
+    results = _over(results, best.roots)
+    nodes = [fragment.node for fragment in cut(results)]
+    estimates = [pricing.estimate(node) if isinstance(node, Move) else pricing.model.estimate(node) for node in nodes]
+    rewrites = [*choice.rewrites, *best.rewrites]
+    return replace(choice, results=results, estimates=estimates, rewrites=rewrites, unimproved=frozenset())
+
+
+def _rewritten(
+    relations: Relations,
+    queries: Sequence[Query],
+    as_written: bool,
+    copies: Sequence[Scan] | None,
+    ahead: bool,
+    searched: Sequence[int] | None,
 ) -> Choice:
     """`copies` are there already, and no others are made. With `ahead`, those that look worthwhile start at once."""
     context, nodes = relations.context, [query.node for query in queries]
@@ -241,10 +279,12 @@ def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
     has_delta = any(target.is_delta for target in targets)
     open_to_search = [at for at, target in enumerate(targets) if not target.is_delta or runs_python(target.query.node)]
     searched = open_to_search if has_delta else None
-    key = "" if as_written or has_delta else _cache_key(targets)
+    has_engines = bool(relations.context.project.settings.engines.keys() - {LOCAL})
+    key = "" if as_written or has_delta or has_engines else _cache_key(targets)
     if cached := relations.plans.get(key):
         return Plan(targets, cached, key, cached=True, seconds=time.perf_counter() - start)
-    choice = choose(relations, [target.query for target in targets], as_written, ahead=ahead, searched=searched)
+    queries, homes = [target.query for target in targets], [target.home for target in targets]
+    choice = choose(relations, queries, as_written, ahead=ahead, searched=searched, homes=homes)
     if key:
         relations.plans.put(key, choice, walk(query.node for query in choice.results))
         relations.plans.save()

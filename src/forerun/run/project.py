@@ -93,6 +93,7 @@ class Project:
         as_written: bool = False,
         disable: Names = (),
         search: Search = "heuristic",
+        engine: str | None = None,
     ) -> RunReport:
         """Brings the outputs up to date. Raises `RunFailed` if a workflow fails, once the others are published."""
         options = self._with(
@@ -104,6 +105,7 @@ class Project:
             as_written=as_written,
             disable=_several(disable),
             search=search,
+            engine=engine,
         )
         report = runner.run(self.path, options)
         if report.errors:
@@ -127,11 +129,14 @@ class Project:
         incremental: bool = False,
         disable: Names = (),
         search: Search = "heuristic",
+        engine: str | None = None,
     ) -> Explanation:
         """The plan before and after. `analyze` also runs it, and publishes nothing."""
         from forerun.run.explaining import explain
 
-        options = self._with(workflow, select, incremental=incremental, disable=_several(disable), search=search)
+        options = self._with(
+            workflow, select, incremental=incremental, disable=_several(disable), search=search, engine=engine
+        )
         with opened(self.path, options) as context:
             return explain(context, analyze)
 

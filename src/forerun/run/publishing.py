@@ -1,4 +1,4 @@
-"""Putting what a run built in place: outputs, states and the ledger in one commit, then files."""
+"""Putting what a run built in place: outputs, states and the ledger in one commit, then files and targets."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from msgspec import structs
 
 from forerun.engines.duckdb import scratch_table
 from forerun.errors import ForerunError
+from forerun.plan.moves import LOCAL
 from forerun.plan.types import width
 from forerun.project.workflows import Workflow
 from forerun.run import exports
@@ -18,6 +19,7 @@ from forerun.run.computing import Computed
 from forerun.run.context import Context
 from forerun.run.maintaining import Maintenance
 from forerun.run.planning import STATE, Target
+from forerun.run.targets import Targets
 from forerun.run.updating import new_generation
 from forerun.store import cold
 from forerun.store.changes import Changes
@@ -30,6 +32,7 @@ class Publisher:
         self._context, self._work, self._kept = context, maintenance.work, maintenance.kept
         self.files: dict[tuple[str, str], Path] = {}
         self._tables: dict[tuple[str, str], str] = {}
+        self._targets = Targets(context)
         self._results: dict[tuple[str, str], Checksum | Changes] = {}
 
     def _place(self, workflow: str, key: str) -> tuple[str, str]:
@@ -43,6 +46,9 @@ class Publisher:
     def table(self, target: Target) -> str:
         """Where the target is built."""
         at = target.lifter.workflow.name, target.key
+        self._targets.expect(target)
+        if target.home != LOCAL:
+            return self._targets.tables[at].table
         is_change = (kept := self._kept(*at)) and kept.action == "change"
         self._tables[at] = scratch_table() if is_change else staged_table_of(*self._place(*at))
         return self._tables[at]
@@ -55,8 +61,9 @@ class Publisher:
             self._results[at] = checksum(connection, table)
         if path := self.files.get(at):
             exports.write(connection, table, path)
+        self._targets.stage(connection, target, table, is_change=isinstance(self._results[at], Changes))
 
-    def _record(self, workflow: Workflow, key: str, commit: Commit) -> Published:
+    def _record(self, workflow: Workflow, key: str, commit: Commit, computed: Computed) -> Published:
         context, kept, path = self._context, self._kept(workflow.name, key), self.files.get((workflow.name, key))
         schema, name = self._place(workflow.name, key)
         recipe = "" if schema == STATES else context.inputs.recipe(workflow, key)
@@ -64,8 +71,10 @@ class Publisher:
         if kept and kept.record and kept.action == "keep":
             idle = kept.record.idle + 1
             record = structs.replace(kept.record, idle=idle, **facts)
-            return self._cooled(record, kept.new.types, commit) if schema == STATES else record
-        result = self._results[workflow.name, key]
+            return self._cooled(record, kept.new.types, commit) if schema == STATES and not record.away else record
+        facts["elsewhere"] = elsewhere = self._targets.tables.get((workflow.name, key))
+        is_away = bool(elsewhere and elsewhere.columns)
+        result = Checksum(computed.rows[workflow.name, key], "", "") if is_away else self._results[workflow.name, key]
         if isinstance(result, Changes):
             assert kept and kept.record
             rows, hashes, columns = kept.record.checksum
@@ -91,13 +100,20 @@ class Publisher:
             export,
             basis=kept.basis if kept else None,
             generation=kept.generation if kept else new_generation(),
+            elsewhere=elsewhere,
         )
         if kept and kept.is_state:
             row_bytes = sum(map(width, kept.new.types))
             record = structs.replace(
                 record, label=kept.label, strategy=kept.strategy, why=kept.why, row_bytes=row_bytes
             )
-        commit.built.append(record)
+        if not is_away:
+            commit.built.append(record)
+        else:
+            earlier = (*context.ledger.outputs, *context.ledger.states)
+            commit.dropped += [
+                e for e in earlier if (e.workflow, e.name.lower()) == (schema, name.lower()) and not e.away
+            ]
         return record
 
     def _cooled(self, state: Published, types: Sequence[str], commit: Commit) -> Published:
@@ -114,20 +130,21 @@ class Publisher:
         yield from (key for key in self._work[workflow.name].kept if key.startswith(STATE))
 
     def publish(self, stale: Sequence[tuple[Workflow, Sequence[str]]], computed: Computed) -> None:
-        context, records, whole = self._context, list[Published](), Commit()
+        context, records, whole = self._context, dict[tuple[str, str], Published](), Commit()
         for workflow, outputs in stale:
             if workflow.name not in computed.errors:
                 try:
-                    commit = Commit()
-                    records += [self._record(workflow, key, commit) for key in self._keys(workflow, outputs)]
+                    commit, keys = Commit(), self._keys(workflow, outputs)
+                    records |= {(workflow.name, key): self._record(workflow, key, commit, computed) for key in keys}
                     whole.extend(commit)
                 except ForerunError as error:
                     computed.errors[workflow.name] = error
         if not records:
             return
-        context.commit(context.ledger.with_outputs(records, context.inputs.recipes), whole)
-        # A rename changes a file's version, so that is known only now. Until it is stored, the file counts as stale.
-        if placed := [self._renamed(output, output.export) for output in whole.built if output.export]:
+        context.commit(context.ledger.with_outputs(list(records.values()), context.inputs.recipes), whole)
+        # Putting a file or a table in place changes its version. Until that is stored, it counts as stale.
+        placed = [self._renamed(output, output.export) for output in whole.built if output.export]
+        if placed := [*placed, *self._targets.publish(records, computed)]:
             context.commit(context.ledger.with_outputs(placed, {}), Commit())
 
     def _renamed(self, output: Published, export: Export) -> Published:

@@ -67,7 +67,7 @@ def _stored(context: Context, workflow: Workflow, reads: tuple[str, ...]) -> Ite
     """The outputs to read from their tables. One that runs every time is as current as it gets."""
     upstream = context.project.upstream(reads) & context.project.steps.keys()
     for key, output in context.published(workflow).items():
-        if key in upstream and not context.inputs.changes(workflow, key, output, context.ledger):
+        if key in upstream and not context.inputs.changes(workflow, key, context.checked(output), context.ledger):
             yield key
 
 

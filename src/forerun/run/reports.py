@@ -169,6 +169,7 @@ class NodeView(Report):
     seconds: float
     """Estimated, for this node alone."""
     actual_rows: int | None
+    engine: str = "duckdb"
 
 
 class RootView(Report):
@@ -207,6 +208,14 @@ class Increment(Report):
     """For a state: why it is kept, and by that strategy."""
 
 
+class PlacementView(Report):
+    choice: str
+    cost: float
+    """In seconds of waiting, with the engines' prices counted."""
+    money: float | None = None
+    """Where any price is set: the same at the project's `time_price`."""
+
+
 class Explanation(Report):
     before: PlanView
     after: PlanView
@@ -225,6 +234,8 @@ class Explanation(Report):
     replans: int = 0
     """Under `analyze`, how often the rest of the run was planned again."""
     planning_seconds: float = 0
+    placements: list[PlacementView] = []
+    """Where the project has other engines: the placement chosen, then the next best."""
     increments: list[Increment] = []
     delta: PlanView | None = None
     """The plan of the next run, where that computes deltas."""

@@ -15,7 +15,8 @@ from forerun.plan.nodes import Node, Query, Scan, Values
 from forerun.project.sources.data import Part, SourceData
 from forerun.project.sources.ranges import Ranges, as_number
 from forerun.project.sources.versions import Difference, Versions, version_of
-from forerun.run.lifting import Relations
+from forerun.run.relations import Relations
+from forerun.run.remote_changes import RemoteChanges
 from forerun.sql import quoting
 from forerun.sql.generate import standalone
 from forerun.sql.render import render
@@ -33,6 +34,7 @@ class SourceChanges:
     def __init__(self, relations: Relations, forced: bool) -> None:
         self._relations, self._forced = relations, forced
         self.versions = Versions(relations.context.project.state)
+        self.remote = RemoteChanges(relations)
         self._current: dict[str, str] = {}
         self._changes: dict[tuple[str, str], Change | str] = {}
         self._parts: dict[str, tuple[SourceData, Sequence[Part]]] = {}
@@ -40,28 +42,34 @@ class SourceChanges:
         self._extents: dict[tuple[str, str], Extent | None] = {}
         self._ranges: dict[tuple[str, int], Ranges] = {}
 
-    def data(self, scan: Scan) -> SourceData | None:
-        return self._relations.by_relation.get(scan.relation)
+    def current(self, scan: Scan) -> tuple[str, str] | None:
+        """The name and the version of the source that `scan` reads, if it reads one."""
+        if data := self._relations.by_relation.get(scan.relation):
+            return data.name, self._version(data)
+        return (scan.label, self.remote.version(scan)) if scan.relation.startswith("source ") else None
 
-    def version(self, data: SourceData) -> str:
+    def _version(self, data: SourceData) -> str:
         if data.name not in self._current:
             self._current[data.name] = version_of(data)
         return self._current[data.name]
 
     def remember(self) -> None:
         """Notes the versions that have been asked for, so that a later run can tell what changed."""
+        self.remote.remember()
         for name, version in self._current.items():
             data = self._relations.loaded[name.lower()]
             self.versions.remember(data, version, _SMALL_BYTES_IF_FORCED if self._forced else _SMALL_BYTES)
 
-    def since(self, scan: Scan, data: SourceData, version: str | None) -> Change:
+    def since(self, scan: Scan, version: str | None) -> Change:
         """Raises `Recompute` where the earlier rows are not known."""
         if version is None:
-            raise Recompute(f"source {data.name} was not read before")
+            raise Recompute(f"source {scan.label} was not read before")
+        if (data := self._relations.by_relation.get(scan.relation)) is None:
+            return self.remote.since(scan, version)
         if (data.name, version) not in self._changes:
             new = replace(scan, schema=data.columns)
             self._parts[new.relation] = data, data.parts
-            found = None if version == self.version(data) else self.versions.difference(version, data)
+            found = None if version == self._version(data) else self.versions.difference(version, data)
             self._changes[data.name, version] = found if isinstance(found, str) else self._change(data, new, found)
         if isinstance(change := self._changes[data.name, version], str):
             raise Recompute(change)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
 from forerun.errors import RunError, did_you_mean
-from forerun.project.definition import Definition, Step
+from forerun.project.definition import Definition, Source, Step
 from forerun.project.params import texts_of
 from forerun.project.sources import listing
 from forerun.project.sources.listing import SourceFile
@@ -19,6 +19,8 @@ from forerun.store.cache import key_of
 from forerun.store.ledger import Export, Ledger, Published, Recipe, file_version
 
 _MOST_REASONS = 3
+Outside = Callable[[Source], tuple[SourceFile, ...] | str]
+"""The files that stand for a source here, or else its version on its engine, which is empty if it has none."""
 
 
 class SourceMoved(RunError):
@@ -37,8 +39,8 @@ def project_zone(project: Definition) -> ZoneInfo:
 class Inputs:
     """The clock and the files as one run sees them: each is looked at once."""
 
-    def __init__(self, project: Definition, clock: datetime | None = None) -> None:
-        self.project = project
+    def __init__(self, project: Definition, clock: datetime | None = None, outside: Outside | None = None) -> None:
+        self.project, self.outside = project, outside
         self.clock = (clock or datetime.now(UTC)).astimezone(project_zone(project))
         self.recipes: dict[str, Recipe] = {}
         self._files: dict[str, tuple[tuple[SourceFile, ...], str]] = {}
@@ -46,10 +48,15 @@ class Inputs:
         self._steps: dict[tuple[str, str], tuple[str, str]] = {}
 
     def files(self, source: str) -> tuple[SourceFile, ...]:
+        """None at all for a source that stays on its engine."""
         if source not in self._files:
             found = self.project.sources[source]
-            files = listing.list_files(self.project.root, found.name, found.path)
-            self._files[source] = files, listing.version(files)
+            files = (
+                self.outside(found)
+                if self.outside and found.is_outside
+                else listing.list_files(self.project.root, found.name, found.path)
+            )
+            self._files[source] = ((), files) if isinstance(files, str) else (files, listing.version(files))
         return self._files[source][0]
 
     def moved(self, workflow: Workflow, keys: Iterable[str]) -> str | None:
@@ -99,13 +106,14 @@ class Inputs:
             parts |= self.project.code.versions(code) if self.project.code else {}
         parts |= {f"macro {macro.name}": key_of(macro.definition.statement) for macro in step.macros}
         parts |= {f"param ${name}": key_of(value) for name, value in workflow.params_of(step).items()}
+        always = step.volatility or "it is marked always" * step.settings.always
         for source in (self.project.sources[k] for k in self.project.inputs[step.name.lower()] if k not in reads):
             self.files(key := source.name.lower())
             spec = source.spec
             parts[f"source {source.name}"] = key_of(
                 self._files[key][1], spec.parsing(), spec.key, spec.order_by, spec.deleted
             )
-        always = step.volatility or "it is marked always" * step.settings.always
+            always = always or f"source {source.name} has no version" * (not self._files[key][1])
         for pattern in self.patterns(workflow, step):
             if "://" in pattern:
                 always = always or "it reads a URL"

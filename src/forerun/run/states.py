@@ -10,6 +10,7 @@ from msgspec import structs
 from forerun.incremental.deltas import netted, signed
 from forerun.incremental.derive import Update
 from forerun.incremental.layout import FEW_ROWS, Layout, State
+from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Node, Opaque, Query, Scan
 from forerun.plan.traverse import stamp, walk
 from forerun.run.lifting import Lifter
@@ -18,8 +19,7 @@ from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.generate import numbered
 from forerun.store import cold
 from forerun.store.cache import key_of
-from forerun.store.ledger import STATES, Published
-from forerun.store.warehouse import table_of
+from forerun.store.ledger import Published
 
 
 @dataclass
@@ -30,10 +30,23 @@ class Work:
     targets: list[Target] = field(default_factory=list)
     kept: dict[str, Kept] = field(default_factory=dict)
 
+    def home_of(self, state: Node) -> str:
+        """A state stays on a cluster that holds an output of the workflow and all that the state is made from."""
+        context, workflow = self.lifter.relations.context, self.lifter.workflow
+        holders = set(map(self.lifter.relations.holder, leaves_of(state))) if self.lifter.relations.remote else set()
+        if (
+            len(holders) != 1
+            or (engine := holders.pop()) == LOCAL
+            or not all(map(context.engines[engine].dialect.holds, state.types))
+        ):
+            return LOCAL
+        return engine if any(context.home(workflow, key) == engine for key in workflow.outputs) else LOCAL
+
     def add(self, key: str, kept: Kept, query: Query, is_rewritten: bool) -> None:
         """`query` gives all its new rows. A table that has lost as many rows as it holds is compacted."""
         is_holed = kept.record and kept.record.deleted > max(FEW_ROWS, kept.record.rows)
-        if kept.action == "change" and (is_rewritten or is_holed):
+        is_away = kept.home != LOCAL or bool(kept.record and kept.record.away)
+        if kept.action == "change" and (is_rewritten or is_holed or is_away):
             kept.action = "replace"
         self.kept[key] = kept
         if kept.action == "change" and kept.update:
@@ -43,7 +56,7 @@ class Work:
             is_step = query == self.lifter.queries.get(key)
             stamp(query.node, kept.label.removeprefix("state of "))
             self.targets.append(
-                Target(self.lifter, key, query, is_step, kept.is_incremental, kept.label * kept.is_state)
+                Target(self.lifter, key, query, is_step, kept.is_incremental, kept.label * kept.is_state, kept.home)
             )
 
 
@@ -123,16 +136,17 @@ class StateKeeper:
         record = None if self.recomputes else self.records.get(key)
         kept = Kept(leaf.label, numbered(leaf.width), record, None, self.updater.recomputed(definition), is_state=True)
         kept.strategy, kept.why = state.strategy, state.why or (record.why if record else "")
-        if record:
-            table = cold.select(record.export, leaf.types) if record.export else table_of(STATES, record.name)
-            kept.stored = relations.stored(table, leaf.label, record.rows, leaf.schema)
+        if record and record.export:
+            kept.stored = relations.stored(cold.select(record.export, leaf.types), leaf.label, record.rows, leaf.schema)
+        elif record:
+            kept.stored = relations.published(record, leaf.label, leaf.schema)
         if isinstance(definition, Opaque):
             self._rerun(kept, definition, work.lifter, state.key)
         else:
             self.update(kept, definition, was, work, state.key)
         if kept.action == "keep" and key != state.key:
             kept.action = "replace"
-        self.updater.kept[leaf.relation] = kept
+        self.updater.kept[leaf.relation], kept.home = kept, work.home_of(kept.new)
         is_rewritten = key != state.key or bool(record and record.export)
         work.add(STATE + state.key, kept, Query(kept.new, tuple(kept.names)), is_rewritten)
         return kept

@@ -17,6 +17,7 @@ from forerun.incremental.layout import FEW_ROWS
 from forerun.incremental.narrowing import Narrower
 from forerun.incremental.normal import Normalizer
 from forerun.plan.foreign import runs_python
+from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Node, Opaque, Scan
 from forerun.plan.traverse import walk
 from forerun.run.source_changes import SourceChanges
@@ -56,6 +57,8 @@ class Kept:
     basis: Basis | None = None
     generation: str = field(default_factory=new_generation)
     is_state: bool = False
+    home: str = LOCAL
+    """The engine on which its table is to be."""
     strategy: str = "eager"
     why: str = ""
     """Why it is kept, and by that strategy."""
@@ -86,7 +89,7 @@ class Updater:
 
     def basis(self, plan: str, definition: Node, views: Sequence[Kept | Published]) -> Basis:
         leaves = leaves_of(definition)
-        sources = {data.name: self.sources.version(data) for data in filter(None, map(self.sources.data, leaves))}
+        sources = dict(filter(None, map(self.sources.current, leaves)))
         read = [self.kept[scan.relation] for scan in leaves if scan.relation in self.kept]
         bases = filter(None, (each.basis for each in (*views, *(kept for kept in read if kept.is_state))))
         states = {key for basis in bases for key in (basis.plan, *basis.states)}
@@ -95,14 +98,14 @@ class Updater:
     def _change_of(self, scan: Scan, basis: Basis) -> Change:
         if kept := self.kept.get(scan.relation):
             return kept.since(basis)
-        if data := self.sources.data(scan):
-            return self.sources.since(scan, data, basis.sources.get(data.name))
+        if source := self.sources.current(scan):
+            return self.sources.since(scan, basis.sources.get(source[0]))
         raise Recompute(f"{scan.label} is computed ahead of the plan in every run")
 
     def is_current(self, definition: Node, basis: Basis) -> bool:
         def is_as_it_was(scan: Scan) -> bool:
-            if data := self.sources.data(scan):
-                return basis.sources.get(data.name) == self.sources.version(data)
+            if source := self.sources.current(scan):
+                return basis.sources.get(source[0]) == source[1]
             return scan.relation in self.kept and self.kept[scan.relation].generation in basis.generations
 
         return all(map(is_as_it_was, leaves_of(definition)))

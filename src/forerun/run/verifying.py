@@ -10,11 +10,13 @@ from duckdb.sqltypes import DuckDBPyType
 
 from forerun.engines.duckdb import scratch_table
 from forerun.plan import types
+from forerun.plan.nodes import Scan
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.planning import Target
 from forerun.run.querying import rows_of
+from forerun.run.relations import query_of
 from forerun.run.reports import Comparison, Verification
 from forerun.run.staleness import Inputs
 from forerun.sql import quoting
@@ -104,7 +106,7 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
     timed = project.downstream(key for key, step in project.steps.items() if step.functions & READS_TIME)
     by_clock: dict[str | None, list[str]] = {}
     for key, result in results.items():
-        if key not in published or published[key].damage == GONE:
+        if key not in published or context.checked(published[key]).damage.endswith((GONE, "is missing")):
             result.verdict, result.reason = "differs", stale[key]
         elif key in volatile:
             result.verdict, result.reason = "not compared", context.inputs.unversioned(workflow, key)
@@ -112,16 +114,18 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
             by_clock.setdefault(published[key].clock if key in timed else None, []).append(key)
     now = context.inputs
     for clock, keys in by_clock.items():
-        context.inputs = Inputs(project, datetime.fromisoformat(clock)) if clock else now
+        context.inputs = Inputs(project, datetime.fromisoformat(clock), now.outside) if clock else now
         tables = {key: scratch_table() for key in keys}
         lifter = computer.lifter(workflow, as_written=True)
         computed = computer.compute([lifter], partial(step_targets, keys=keys), partial(_table_in, tables))
         for error in computed.errors.values():
             raise error
         for key in keys:
-            _compare(
-                computer.relations.connection, tables[key], table_of(workflow.name, published[key].name), results[key]
-            )
+            stored = table_of(workflow.name, published[key].name)
+            if published[key].away:
+                fetched = lifter.sample_now(query_of(computer.relations.published(published[key], key)), key).node
+                stored = fetched.relation if isinstance(fetched, Scan) else stored
+            _compare(computer.relations.connection, tables[key], stored, results[key])
             if results[key].verdict == "differs" and not results[key].reason:
                 results[key].reason = stale.get(key, "")
     context.inputs = now

@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from forerun.run.reports import Calibration, Explanation, NodeView, PlanView
+from forerun.run.reports import Calibration, Explanation, NodeView, PlanView, Price
 from forerun.show import text
 from forerun.show.tables import count, duration, table
 
@@ -20,18 +20,29 @@ def estimate(node: NodeView) -> str:
     return f"~{count(node.rows, 'row')}{actual}"
 
 
-def _tree(view: PlanView) -> Iterator[tuple[str, str, str, str]]:
+def engines_in(view: PlanView) -> list[str]:
+    """Those other than DuckDB."""
+    return sorted({node.engine for node in view.nodes} - {"duckdb"})
+
+
+def placements(report: Explanation) -> Iterator[str]:
+    for title, each in zip(("Placement", "Next best"), report.placements, strict=False):
+        money = "" if each.money is None else f", or {each.money:.4g} in money"
+        yield f"{title}: {each.choice}, at a cost of {duration(each.cost)}{money}"
+
+
+def _tree(view: PlanView) -> Iterator[tuple[str, ...]]:
     """A node with several readers is spelled out once, under a number that the others refer to."""
     readers = Counter([*(child for node in view.nodes for child in node.inputs), *(root.node for root in view.outputs)])
-    numbers: dict[int, int] = {}
+    numbers, is_mixed = dict[int, int](), len(engines_in(view)) > 0
     for root in view.outputs:
-        yield f"{root.workflow}.{root.name}", "", "", ""
+        yield f"{root.workflow}.{root.name}", "", "", "", *[""] * is_mixed
         stack = [(view.nodes[root.node], 1, "")]
         while stack:
             node, depth, step_above = stack.pop()
             indent = "  " * min(depth, _DEEPEST_INDENT)
             if node.id in numbers:
-                yield f"{indent}[{numbers[node.id]}] again", "", "", ""
+                yield f"{indent}[{numbers[node.id]}] again", "", "", "", *[""] * is_mixed
                 continue
             mark = f"[{numbers.setdefault(node.id, len(numbers) + 1)}] " if readers[node.id] > 1 and node.inputs else ""
             line = f"{indent}{mark}{node.operator}{f': {node.detail}' * bool(node.detail)}"
@@ -40,6 +51,7 @@ def _tree(view: PlanView) -> Iterator[tuple[str, str, str, str]]:
                 line,
                 estimate(node),
                 duration(node.seconds),
+                *[f"on {node.engine}"] * is_mixed,
                 node.step * (node.step != step_above and bool(node.inputs)),
             )
             stack += [(view.nodes[child], depth + 1, node.step) for child in reversed(node.inputs)]
@@ -104,11 +116,15 @@ def explain(report: Explanation, stage: str | None) -> Iterator[str]:
         if stage is None:
             yield from (*_plan("As written", report.before), "")
         yield from (*rewrites(report), "", *_plan("Optimized", report.after), "", *_fragments(report, with_sql=False))
+        yield from ("", *placements(report)) if report.placements else ()
         yield from text.as_text(report.as_text)
         if stage is None and any(each.strategy or each.how == "incremental" for each in report.increments):
             yield from ("", *_next_run(report))
 
 
 def calibration(report: Calibration) -> Iterator[str]:
-    rows = [(p.engine, p.work, f"{p.seconds * 1e9:,.1f}", f"{p.default * 1e9:,.1f}") for p in report.prices]
+    def shown(price: Price, value: float) -> str:
+        return f"{value:,.1f} times" if price.work == "slowdown" else f"{value * 1e9:,.1f}"
+
+    rows = [(p.engine, p.work, shown(p, p.seconds), shown(p, p.default)) for p in report.prices]
     yield from table(rows, ["engine", "work", "ns a unit", "default"], right=[2, 3])

@@ -26,6 +26,7 @@ class Card:
     step: str = ""
     tooltip: str = ""
     inputs: list[int] = field(default_factory=list)
+    engine: str = "duckdb"
 
 
 def _card(node: NodeView, readers: int, mark: str, inputs: list[int]) -> Card:
@@ -40,6 +41,7 @@ def _card(node: NodeView, readers: int, mark: str, inputs: list[int]) -> Card:
         step=step,
         tooltip="\n".join(filter(None, facts)),
         inputs=inputs,
+        engine=node.engine,
     )
 
 

@@ -35,6 +35,20 @@ class Export(msgspec.Struct, frozen=True):
     """Empty from the commit of its table until the file is in place."""
 
 
+class Elsewhere(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A table on another engine."""
+
+    engine: str
+    table: str
+    version: str = ""
+    """Empty from the commit until the table is in place."""
+    columns: tuple[tuple[str, str], ...] = ()
+    """Given where the rows are only there, and the warehouse has no table for them."""
+
+    def __str__(self) -> str:
+        return f"{self.table} on {self.engine}"
+
+
 class Checksum(NamedTuple):
     """Rows can be added to it and taken from it."""
 
@@ -84,6 +98,12 @@ class Published(msgspec.Struct, frozen=True, omit_defaults=True):
     why: str = ""
     row_bytes: int = 0
     """These four describe a state to people."""
+    elsewhere: Elsewhere | None = None
+
+    @property
+    def away(self) -> Elsewhere | None:
+        """Its table, where that is not in the warehouse."""
+        return self.elsewhere if self.elsewhere and self.elsewhere.columns else None
 
     @property
     def rows(self) -> int:

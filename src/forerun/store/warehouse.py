@@ -110,7 +110,7 @@ class Warehouse:
                 raise RunError("the warehouse's ledger is damaged", Place(self.path.name), _REBUILD) from None
 
             def checked(each: Published) -> Published:
-                if each.workflow == STATES and each.export:
+                if each.away or (each.workflow == STATES and each.export):
                     return each
                 is_there = (each.workflow.lower(), each.name.lower()) in tables
                 return msgspec.structs.replace(each, damage=self._damage(each) if is_there else GONE)
@@ -143,7 +143,11 @@ class Warehouse:
         statements = [
             *(f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}" for output in built),
             *(f"ALTER TABLE {staged_table_of(o.workflow, o.name)} RENAME TO {quoting.name(o.name)}" for o in built),
-            *(f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}" for output in tables.dropped),
+            *(
+                f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}"
+                for output in tables.dropped
+                if not output.away
+            ),
             f"CREATE SCHEMA IF NOT EXISTS {CATALOG}.{STATES}",
             f"CREATE OR REPLACE TABLE {_LEDGER} AS SELECT {FORMAT} AS format, {document} AS document",
         ]

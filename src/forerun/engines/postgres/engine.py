@@ -21,6 +21,7 @@ from forerun.sql.generate import numbered
 # A temporary table takes a transaction's number, which changes the version of every table on the server.
 _ALWAYS_INLINED_ROWS = 10_000
 _MOST_INLINED_ROWS = 200_000
+_MOST_HASHED_ROWS = 50_000
 
 
 def connect(address: Address) -> PostgresEngine:
@@ -55,7 +56,21 @@ class PostgresEngine:
 
     def describe(self, table: str, columns: Mapping[str, str] | None = None) -> Remote:
         """`columns` declares DuckDB types for some columns, in place of those that they would get."""
-        return self._described(table, columns).remote
+        remote = self._described(table, columns).remote
+        return remote if remote.rows > _MOST_HASHED_ROWS else remote._replace(version=self._contents(remote))
+
+    def _contents(self, remote: Remote) -> str:
+        """Any commit on the server changes the version that it can tell, so a small table goes by its rows."""
+        if not remote.version:  # a view may take any time, and may not give the same twice
+            return ""
+        rows = f"(SELECT * FROM {remote.relation} AS t LIMIT {2 * _MOST_HASHED_ROWS}) AS r"
+        with suppress(QueryFailed), self._reading().atomic():
+            ((count, total),) = self._reading().rows(
+                f'SELECT count(*), sum(hashtextextended(r::text COLLATE "C", 0))::text FROM {rows}'
+            )
+            if count < 2 * _MOST_HASHED_ROWS:
+                return f"{count} rows that hash to {total}"
+        return remote.version
 
     def sample(self, remote: Remote, rows: int) -> str:
         if table := self._tables.get(remote.relation):

@@ -6,3 +6,4 @@ for _family in ("projections", "filters", "joins", "aggregates", "grouping_keys"
     import_module(f"{__name__}.{_family}")
 for _family in ("pushing", "moments", "products", "lookups"):
     import_module(f"forerun.optimize.matrices.{_family}")
+import_module("forerun.optimize.placement.variants")

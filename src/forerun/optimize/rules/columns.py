@@ -9,6 +9,7 @@ from dataclasses import replace
 from forerun.optimize.rule import rule
 from forerun.plan.expressions import Expr, column, columns_in, shift, substitute
 from forerun.plan.foreign import Apply, Foreign, positions
+from forerun.plan.moves import Move
 from forerun.plan.nodes import (
     Aggregate,
     Node,
@@ -69,7 +70,9 @@ class Pruner:
                 return _packed(node.over([self.exactly(part, kept) for part in parts]), kept)
             case Apply(traits=traits) if traits.reads is not None and len(node.outputs) == 1:
                 return self._narrow_operator(node, needed)
-            case Opaque() | Foreign() | SetOperation():
+            case Move(input) if not isinstance(input, Foreign):
+                return _packed(node.over([self.exactly(input, kept or [0])]), kept or [0])
+            case Opaque() | Foreign() | Move() | SetOperation():
                 return _packed(node.over([self.whole(child) for child in node.inputs]), range(node.width))
             case Project(_, values):
                 return _packed(self._over_narrow_inputs(replace(node, values=tuple(values[i] for i in kept)))[0], kept)

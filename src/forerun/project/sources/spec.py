@@ -9,6 +9,10 @@ class SourceSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_onl
     """One `[sources.x]` table. An option left at None is worked out from each file."""
 
     path: str | None = None
+    engine: str | None = None
+    table: str | None = None
+    kind: str | None = None
+    options: dict[str, Any] = {}
     columns: dict[str, str] = {}
     key: list[str] = []
     order_by: str | None = None
@@ -27,4 +31,4 @@ class SourceSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_onl
 
     def parsing(self) -> "SourceSpec":
         """Only the options that decide what is read from a file."""
-        return msgspec.structs.replace(self, path=None, key=[], order_by=None, deleted=None, meta={})
+        return msgspec.structs.replace(self, path=None, key=[], order_by=None, deleted=None, meta={}, options={})

@@ -14,7 +14,7 @@ from forerun.project.sources import manifest
 from forerun.project.sources.data import Part, SourceData
 from forerun.store.cache import CacheFile
 
-_PREFIX = "version-"
+PREFIX = "version-"
 
 
 class Difference(NamedTuple):
@@ -35,7 +35,7 @@ class Versions:
         self._state = state
 
     def _file(self, version: str) -> CacheFile[SourceData]:
-        return CacheFile(self._state, _PREFIX + version, SourceData)
+        return CacheFile(self._state, PREFIX + version, SourceData)
 
     def _copy_of(self, source: str, part: Part) -> str:
         """A text file is read from a copy anyway."""
@@ -68,8 +68,8 @@ class Versions:
     def sweep(self, used: Collection[str]) -> set[str]:
         """Forgets all but the versions `used`, and gives the names of the copies that those need."""
         with suppress(OSError):
-            for path in (self._state / "cache").glob(f"{_PREFIX}*"):
-                if path.name.removeprefix(_PREFIX) not in used:
+            for path in (self._state / "cache").glob(f"{PREFIX}*"):
+                if path.name.removeprefix(PREFIX) not in used:
                     path.unlink()
         known = filter(None, (self._file(version).read() for version in used))
         return {os.path.basename(self._copy_of(data.name, part)) for data in known for part in data.parts}

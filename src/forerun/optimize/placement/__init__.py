@@ -1,0 +1,1 @@
+"""An engine for each node, and the moves between them."""
