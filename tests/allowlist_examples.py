@@ -194,6 +194,7 @@ WINDOWS = list(
             (f"@(b) OVER ({_BY_ID} ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING)", "sum avg count min", "BIGINT DOUBLE"),
             (f"@(b) FILTER (j < 9) OVER ({_BY_ID} ROWS 2 PRECEDING)", "sum avg stddev max", "DECIMAL(9,2)"),
             ("count(*) OVER (PARTITION BY a ORDER BY b NULLS FIRST)", "", "VARCHAR DOUBLE BOOLEAN BLOB UUID"),
+            ("count(*) FILTER (b) OVER (PARTITION BY i)", "", "BOOLEAN"),
             ("@(b) OVER ()", "min max count", "VARCHAR"),
             ("sum(j) OVER (PARTITION BY 1 ORDER BY nullif(i, 3) @)", "RANGE~2~PRECEDING GROUPS~1~PRECEDING", "BOOLEAN"),
             ("sum(j) OVER (ORDER BY i DESC RANGE BETWEEN 0 PRECEDING AND 3 FOLLOWING)", "", "BOOLEAN"),

@@ -189,7 +189,7 @@ class Writer(ABC):
             if name == "only" or name in functions.WINDOW:
                 raise Unsupported(f"FILTER on {name}")
             # All the other measures skip NULLs.
-            name, args = ("count", (TRUE,)) if name == "count_star" else (name, args)
+            name, args = ("count", (TRUE,)) if name in ("count_star", "count") and not args else (name, args)
             args = tuple(Call(arg.type, "case", (measure.where, arg, Literal(arg.type, None))) for arg in args)
         site = Site(self, name, measure.type, [*map(self.folded, args)], columns, measure.distinct, over)
         return self._write(site, is_scalar=False)

@@ -33,7 +33,7 @@ def _is_near(site: Site) -> bool:
 
 
 MEASURES = [
-    Entry("count_star", "", "count(*){over}"),
+    Entry("count_star, count", "", "count(*){over}"),
     Entry("count", "any", "count({distinct}{0}){over}"),
     Entry("count_if, countif", "BOOLEAN", "sum({distinct}CAST({0} AS integer)){over}"),
     Entry("sum", "BOOLEAN", "sum({distinct}CAST({0} AS integer)){over}"),
