@@ -200,7 +200,7 @@ class CostModel:
     def own_core_seconds(self, node: Node) -> tuple[float, float]:
         """The same on one core, with nothing skipped: in the engine, and in the user's code."""
         seconds = {kind: max(0, amount) * self.prices[kind] for kind, amount in self._work(node).items()}
-        python = seconds.pop("python", 0)
+        python, _ = seconds.pop("python", 0), seconds.pop("node")
         return sum(seconds.values()), python / (self.threads if isinstance(node, Apply) else 1)
 
     def _storing_work(self, node: Node) -> Work:

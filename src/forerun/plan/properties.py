@@ -61,6 +61,13 @@ def is_blocking(node: Node) -> bool:
     )
 
 
+def is_restrictive(node: Node) -> bool:
+    """Whether the node can give fewer rows than it reads."""
+    return isinstance(node, Filter | Aggregate | Limit | Join) or (
+        isinstance(node, SidedJoin) and node.kind in ("semi", "anti", "asof")
+    )
+
+
 def depends_on_order(node: Node) -> bool:
     """Whether the order in which rows arrive can change which values the node gives, rounding apart."""
     match node:

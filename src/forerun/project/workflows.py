@@ -129,7 +129,7 @@ def _check_targets(project: Definition, workflows: Sequence[Workflow]) -> None:
     taken = {
         (s.spec.engine, s.spec.table.lower()): f"source {s.name}" for s in project.sources.values() if s.spec.table
     }
-    for workflow, step in ((workflow, project.steps[key]) for workflow in workflows for key in workflow.outputs):
+    for workflow, step in ((each, project.steps[key]) for each in workflows for key in each.outputs):
         own = f"{workflow.name}.{step.name}"
         if (to := workflow.target(step)) and (other := taken.setdefault((to.engine, to.table.lower()), own)) != own:
             hint = "give each its own table; {workflow} in its name stands for the workflow's"

@@ -32,7 +32,9 @@ _GIGABYTE = 1e9
 def speeds_of(context: Context, name: str) -> Speeds:
     """As `forerun calibrate` last measured them, or else as the engine states them."""
     measured, stated = context.history.prices(), context.engines[name].speeds
-    return Speeds(*(measured.get(f"{name}.{field}", value) for field, value in stated._asdict().items()))
+    return stated._replace(
+        **{field: measured[key] for field in stated._fields if (key := f"{name}.{field}") in measured}
+    )
 
 
 def _tariff(context: Context, name: str) -> Tariff:
@@ -133,7 +135,8 @@ def move(
 
 def stage(relations: Relations, query: Query, stored: Stored, table: str) -> tuple[Any, int]:
     """A result that stays on its cluster, written aside there."""
-    assert isinstance(node := query.node, Move)
+    node = query.node
+    assert isinstance(node, Move)
     with relations.context.engines.using(node.target) as engine:
         assert isinstance(engine, Cluster)
         return engine.stage_there(table, query.schema, select_there(relations, engine, node.input, stored))

@@ -67,7 +67,11 @@ class Publisher:
         context, kept, path = self._context, self._kept(workflow.name, key), self.files.get((workflow.name, key))
         schema, name = self._place(workflow.name, key)
         recipe = "" if schema == STATES else context.inputs.recipe(workflow, key)
-        facts = {"recipe": recipe, "clock": context.inputs.clock.isoformat(), "basis": kept.basis if kept else None}
+        facts: dict[str, object] = {
+            "recipe": recipe,
+            "clock": context.inputs.clock.isoformat(),
+            "basis": kept.basis if kept else None,
+        }
         if kept and kept.record and kept.action == "keep":
             idle = kept.record.idle + 1
             record = structs.replace(kept.record, idle=idle, **facts)

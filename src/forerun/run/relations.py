@@ -131,12 +131,14 @@ class Relations:
         @cache
         def sample(count: int) -> str:
             table, columns = scratch_table(), ", ".join(quoting.name(column) for column, _ in remote.schema)
+            types = [type for _, type in remote.schema]
             try:
-                with self.context.engines.using(name) as engine, self.context.engine.working() as connection:
-                    with engine.fetch(
-                        engine.sample(remote, count), [type for _, type in remote.schema], connection
-                    ) as rows:
-                        connection.execute(f"CREATE TABLE {table}({columns}) AS {rows}").fetchall()
+                with (
+                    self.context.engines.using(name) as engine,
+                    self.context.engine.working() as connection,
+                    engine.fetch(engine.sample(remote, count), types, connection) as rows,
+                ):
+                    connection.execute(f"CREATE TABLE {table}({columns}) AS {rows}").fetchall()
             except QueryFailed:  # an estimate is never worth a failed run
                 return "FROM nothing"
             return f"FROM {table}"

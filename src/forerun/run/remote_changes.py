@@ -47,7 +47,7 @@ class RemoteChanges:
             self._listing(version or "").read(),
         )
         if not (isinstance(engine, Cluster) and before and before.items() < now.items()):
-            raise Recompute(f"source {scan.label} changed on {name}, where its earlier rows are no longer known")
+            raise Recompute(f"{name} cannot tell which rows of {scan.label} changed")
 
         def of(paths: list[str], words: str) -> Scan:
             part = engine.subset(remote, paths)

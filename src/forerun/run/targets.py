@@ -56,7 +56,7 @@ class Targets:
             else:
                 assert isinstance(engine, Writable)
                 staged = engine.stage(
-                    to.table, schema_of(connection, table), f"FROM {table}", connection, was and was.version
+                    to.table, schema_of(connection, table), f"FROM {table}", connection, was.version if was else None
                 )
         self._staged[workflow.name, target.key] = staged
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from itertools import pairwise
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 from forerun.run.reports import Explanation, PlanView
 from forerun.show.layout import Box, Point, arrange
+from forerun.show.plans import engines_in, placements
 from forerun.show.svg_cards import Card, Kind, cards
 from forerun.show.tables import count, duration
 
@@ -31,6 +32,7 @@ _KINDS: dict[Kind, tuple[str, str, str]] = {
     "output": ("#d9f5e1", "#2f9e5b", "output"),
     "reference": ("#fffaeb", "#e0c080", ""),
 }
+_ENGINES = (("#e6e0fa", "#7c5cd6"), ("#ffe3d6", "#d9622b"), ("#d5f3f3", "#1b8f8f"), ("#fbe0ef", "#c2408a"))
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -70,7 +72,13 @@ def _rectangle(width: float, height: float, fill: str, stroke: str) -> str:
     return f'<rect width="{width:.0f}" height="{height:.0f}" rx="5" fill="{fill}" stroke="{stroke}"/>'
 
 
-def _card(card: Card) -> _Part:
+def _colours(report: Explanation) -> dict[str, tuple[str, str]]:
+    """Those of each engine other than DuckDB."""
+    names = sorted({name for view in (report.before, report.after, report.delta) if view for name in engines_in(view)})
+    return dict(zip(names, cycle(_ENGINES)))
+
+
+def _card(card: Card, colours: Mapping[str, tuple[str, str]]) -> _Part:
     lines = [
         *(_Line(text, bold=True) for text in _wrapped(card.heading, _CARD_COLUMNS, 2)),
         *(_Line(text) for text in _wrapped(card.detail, _CARD_COLUMNS, 3)),
@@ -84,7 +92,7 @@ def _card(card: Card) -> _Part:
     for name in step:
         label = _text(_CARD_WIDTH - _CARD_PADDING, rows * _LINE + 1, _Line(name, _STEP))
         texts.append(f'<g text-anchor="end">{label}</g>')
-    frame = _rectangle(_CARD_WIDTH, height, *_KINDS[card.kind][:2])
+    frame = _rectangle(_CARD_WIDTH, height, *colours.get(card.engine, _KINDS[card.kind][:2]))
     markup = f'<g class="{card.kind}"><title>{_escaped(card.tooltip)}</title>{frame}{"".join(texts)}</g>'
     return _Part(markup, _CARD_WIDTH, height)
 
@@ -99,9 +107,9 @@ def _edge(points: Sequence[Point]) -> str:
     return f'<path d="{"".join(path)}V{y:.0f}" marker-end="url(#arrow)"/>'
 
 
-def _panel(title: str, view: PlanView) -> _Part:
+def _panel(title: str, view: PlanView, colours: Mapping[str, tuple[str, str]]) -> _Part:
     shown = cards(view)
-    parts = [_card(card) for card in shown]
+    parts = [_card(card, colours) for card in shown]
     layout = arrange([Box(part.width, part.height, card.inputs) for part, card in zip(parts, shown, strict=True)])
     edges = f'<g fill="none" stroke="{_EDGE}" stroke-width="1.2">{"".join(map(_edge, layout.edges))}</g>'
     boxes = (part.at(*corner) for part, corner in zip(parts, layout.corners, strict=True))
@@ -117,9 +125,9 @@ def _panel(title: str, view: PlanView) -> _Part:
     return _Part("\n".join(markup), width, height)
 
 
-def _legend() -> _Part:
+def _legend(colours: Mapping[str, tuple[str, str]]) -> _Part:
     markup, x = [], 0.0
-    for fill, stroke, words in _KINDS.values():
+    for fill, stroke, words in (*_KINDS.values(), *((*pair, f"on {name}") for name, pair in colours.items())):
         if words:
             markup.append(_Part(_rectangle(18, 12, fill, stroke) + _text(24, 10, _Line(words)), 0, 0).at(x, 0))
             x += 44 + len(words) * _CHARACTER
@@ -136,6 +144,7 @@ def _rewrite_lines(report: Explanation, columns: int) -> Iterator[tuple[int, _Li
         yield from ((2, _Line(text, _STEP)) for text in _wrapped(steps, columns - 2, 2))
     if not report.rewrites:
         yield 0, _Line("none", _FAINT)
+    yield from ((0, _Line(text)) for line in placements(report) for text in _wrapped(line, columns, 2))
 
 
 def _rewrites(report: Explanation, width: float) -> _Part:
@@ -149,17 +158,21 @@ def _rewrites(report: Explanation, width: float) -> _Part:
 
 def draw(report: Explanation, stage: str | None) -> str:
     """An SVG document. The stage "lift" shows only the plan as written, and later ones only the optimized plan."""
-    panels = [_panel("As written", report.before)] if stage in (None, "lift") else []
+    colours = _colours(report)
+    panels = [_panel("As written", report.before, colours)] if stage in (None, "lift") else []
     if stage == "delta" and report.delta:
-        panels.append(_panel("Delta plan", report.delta))
+        panels.append(_panel("Delta plan", report.delta, colours))
     elif stage != "lift":
-        panels.append(_panel("Optimized", report.after))
-    legend = _legend()
+        panels.append(_panel("Optimized", report.after, colours))
+    legend = _legend(colours)
     markup, x, top = [legend.at(_MARGIN, _MARGIN)], float(_MARGIN), legend.height + 2 * _MARGIN
     for panel in panels:
         markup.append(panel.at(x, top))
         x += panel.width + _MARGIN
-    width, height = max(x, _NARROWEST_PAGE), top + max(panel.height for panel in panels) + _MARGIN
+    width, height = (
+        max(x, _NARROWEST_PAGE, legend.width + 2 * _MARGIN),
+        top + max(panel.height for panel in panels) + _MARGIN,
+    )
     if stage != "lift":
         rewrites = _rewrites(report, width - 2 * _MARGIN)
         markup.append(rewrites.at(_MARGIN, height))

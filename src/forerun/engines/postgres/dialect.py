@@ -14,10 +14,14 @@ from forerun.engines.dialects.statements import Statements
 from forerun.engines.postgres.functions import MEASURES, SCALARS
 from forerun.plan import functions, types
 from forerun.plan.expressions import Call, Expr
-from forerun.plan.nodes import SidedJoin
+from forerun.plan.nodes import Aggregate, Join, Query, SetOperation, SidedJoin, Window
 from forerun.plan.properties import equated
+from forerun.plan.traverse import walk
 from forerun.sql import quoting
 from forerun.sql.generate import Select
+
+HASH_JOINS = "/* no nested loops */ "
+"""Starts a SELECT that is to be run with `enable_nestloop` off."""
 
 
 class _Writer(Writer):
@@ -92,3 +96,13 @@ class PostgresDialect(AllowlistDialect):
     title = "PostgreSQL"
     writer_class = _Writer
     statements_class = _Statements
+
+    def select(self, query: Query) -> str:
+        """PostgreSQL can take a computed input of a join for one row, and then loops over it for each other row."""
+        joins = (node for node in walk([query.node]) if isinstance(node, Join | SidedJoin))
+        computed = (below for join in joins for below in walk(join.inputs))
+        is_risky = any(
+            isinstance(n, Window | SetOperation) or (isinstance(n, Aggregate) and n.keys and n.measures)
+            for n in computed
+        )
+        return HASH_JOINS * is_risky + super().select(query)

@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 
 from forerun.engines.postgres import mirror, tables, targets, transfer
-from forerun.engines.postgres.dialect import PostgresDialect
+from forerun.engines.postgres.dialect import HASH_JOINS, PostgresDialect
 from forerun.engines.postgres.server import Server
 from forerun.engines.postgres.session import Session
 from forerun.engines.postgres.targets import Staged
@@ -41,7 +41,7 @@ class PostgresEngine:
         self._writer: Session | None = None
         self._fetch: transfer.Fetch | None = None
         self._tables: dict[str, tables.Table] = {}
-        self._unread = True
+        self._unread = self._loops = True
         self._locks = ExitStack()
 
     @property
@@ -80,7 +80,7 @@ class PostgresEngine:
     @contextmanager
     def fetch(self, select: str, types: Sequence[str], into: duckdb.DuckDBPyConnection) -> Iterator[str]:
         """Let DuckDB's errors leave through the context: those that are the server's become its own."""
-        fetch = transfer.Fetch(self._reading(), select, types, into)
+        fetch = transfer.Fetch(self._planning_for(select), select, types, into)
         with fetch as rows:
             self._fetch = fetch
             yield rows
@@ -100,6 +100,7 @@ class PostgresEngine:
             transfer.drop(source, held)
 
     def keep(self, select: str, types: Sequence[str]) -> tuple[str, int]:
+        self._planning_for(select)
         session, table = self._keeping("keep rows"), f"pg_temp.{transfer.scratch_name()}"
         with session.atomic():
             rows = session.run(f"CREATE TEMPORARY TABLE {table} ({', '.join(numbered(len(types)))}) AS {select}")
@@ -162,6 +163,14 @@ class PostgresEngine:
         if self._fetch:
             self._fetch.make_way()
         return self._connected()
+
+    def _planning_for(self, select: str) -> Session:
+        session, wanted = self._reading(), not select.startswith(HASH_JOINS)
+        if wanted != self._loops:
+            with session.atomic():
+                session.run(f"SET LOCAL enable_nestloop = {wanted}")
+            self._loops = wanted
+        return session
 
     def _writing(self) -> Session:
         self._writer = self._writer or Session(self._server, self._timezone, snapshot=False)

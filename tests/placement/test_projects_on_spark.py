@@ -1,0 +1,64 @@
+"""Whole projects with sources, work, targets and state on a real Spark server."""
+
+import os
+
+import duckdb
+import pytest
+from spark_server import rows, spark, spark_url  # noqa: F401
+
+from forerun.engines.spark.engine import SparkEngine
+
+pytestmark = pytest.mark.server
+
+
+@pytest.fixture
+def lake(folder, spark_url, tmp_path):  # noqa: F811
+    """Writes files that only the engine is told about. Gives the name of a free table."""
+    (events := tmp_path / "events").mkdir()
+
+    def land(name, start):
+        select = f"select i as id, 'k' || i % 3 as kind, i % 10 as size from range({start}, {start + 1000}) t(i)"
+        duckdb.sql(select).write_parquet(str(events / name))
+
+    land.table, land.folder = f"totals_{os.urandom(4).hex()}", events
+    land.toml = (
+        f'[engines.lake]\ntype = "spark"\nurl = "{spark_url}"\n[sources.events]\nengine = "lake"\npath = "{events}"\n'
+    )
+    land("1.parquet", 0)
+    return land
+
+
+def test_what_starts_and_ends_on_the_cluster_stays_there_with_its_state(folder, lake, spark, monkeypatch):  # noqa: F811
+    folder.toml(lake.toml + f'[steps.totals]\nto = {{ engine = "lake", table = "{lake.table}" }}')
+    folder.steps(totals="select kind, count(*) as n, avg(size) as size from events group by all")
+    monkeypatch.setattr(SparkEngine, "send", lambda *_: pytest.fail("rows were sent"))
+
+    def there():
+        return sorted(rows(spark, f"SELECT kind, n FROM {lake.table}", "VARCHAR", "BIGINT"))
+
+    folder.run(incremental=True)
+    assert there() == [("k0", 334), ("k1", 333), ("k2", 333)]
+    assert folder.run() == {}
+    lake("2.parquet", 1000)
+    assert "move" not in [node.operator for node in folder.project.explain(incremental=True).delta.nodes]
+    report = folder.project.run(incremental=True)
+    assert (report.outputs[0].how, report.outputs[0].rows, report.fallbacks) == ("incremental", 3, [])
+    assert there() == [("k0", 667), ("k1", 667), ("k2", 666)]
+    assert folder.sql("SELECT table_name FROM duckdb_tables()") == [("ledger",)]
+    assert len(folder.project.status().states) == 1
+    assert sorted(folder.project.query("select kind, n from totals").to_list()) == there()
+    assert folder.project.verify().ok
+    (lake.folder / "1.parquet").unlink()
+    folder.run()
+    assert sum(n for _, n in there()) == 1000
+    folder.toml(lake.toml)
+    assert "no longer goes to" in folder.run()["totals"]
+    assert len(folder.rows("totals")) == 3
+
+
+def test_local_and_cluster_data_meet_and_a_target_gets_the_result(folder, lake, spark):  # noqa: F811
+    folder.toml(lake.toml + f'[steps.joined]\nto = {{ engine = "lake", table = "{lake.table}" }}')
+    folder.steps(joined="select region, sum(size) as size from orders join events using (id) group by all")
+    folder.run()
+    assert folder.rows("joined") == [("north", 4), ("south", 2)]
+    assert sorted(rows(spark, f"SELECT * FROM {lake.table}", "VARCHAR", "HUGEINT")) == folder.rows("joined")
