@@ -158,7 +158,7 @@ def explain(context: Context, analyze: bool) -> Explanation:
         chosen, outcome = plan([replace(t, home=context.home(t.lifter.workflow, t.key)) for t in targets]), Outcome()
     written = [target.query.node for target in chosen.targets]
     choice, actual = chosen.choice, {f.shared or f.node: done.rows for f, done in outcome.done.items()}
-    model = cost_model(computer.relations, choice.sampled)
+    model = cost_model(computer.relations, choice.sampled or bool(choice.placements))
     model.copies = {copy.relation: frozenset(copy.schema) for copy in choice.copies}
     increments, delta = _next_run(context, computer)
     return Explanation(

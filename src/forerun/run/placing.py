@@ -82,8 +82,8 @@ def _body(relations: Relations, node: Node) -> Any:
     return relations.python.bodies[node.version] if isinstance(node, Apply) else None
 
 
-def geography_of(relations: Relations, as_written: bool) -> Geography:
-    """As written, everything runs on DuckDB."""
+def geography_of(relations: Relations, as_written: bool, staying: Mapping[Node, str]) -> Geography:
+    """As written, everything runs on DuckDB. The nodes `staying` lead from a cluster back to it."""
     context = relations.context
     pins = {key: step.settings.engine for key, step in context.project.steps.items()}
     forced = LOCAL if as_written else context.options.engine
@@ -93,7 +93,10 @@ def geography_of(relations: Relations, as_written: bool) -> Geography:
     if "python" in vars(relations):
         relations.python.offer([each for name in sites if isinstance(each := context.engines[name], RunsPython)])
     return Geography(
-        sites, relations.holder, lambda node: forced or pins.get(node.step.lower()), context.options.disable
+        sites,
+        relations.holder,
+        lambda node: forced or pins.get(node.step.lower()) or staying.get(node),
+        context.options.disable,
     )
 
 

@@ -197,8 +197,13 @@ def choose(
 
     pricing = pricing_of(relations.context, cost_model(relations, sampling=not as_written))
     results = [q if home == LOCAL else Query(q.rows, q.names) for q, home in zip(choice.results, homes, strict=True)]
+    staying = {
+        node: home for query, home in zip(results, homes, strict=True) if home != LOCAL for node in walk([query.node])
+    }
     is_free = not (as_written or relations.context.options.engine)
-    best, other = place([query.node for query in results], homes, geography_of(relations, as_written), pricing, is_free)
+    best, other = place(
+        [query.node for query in results], homes, geography_of(relations, as_written, staying), pricing, is_free
+    )
     choice = replace(choice, placements=[(each.words, each.cost) for each in (best, other) if each])
     if not any(isinstance(node, Move) for node in walk(best.roots)):
         return choice
