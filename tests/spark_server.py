@@ -124,6 +124,10 @@ def rows(spark, select, *types):
         return connection.execute(fetched).fetchall()
 
 
+def stage(spark, table, schema, select):
+    return spark.stage_there(table, schema, select)[0]
+
+
 class Cluster:
     """A standalone master and its workers, each with one core."""
 

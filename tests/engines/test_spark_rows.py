@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from spark_server import rows, spark, spark_url  # noqa: F401
+from spark_server import rows, spark, spark_url, stage  # noqa: F401
 
 from forerun.engines.duckdb import connect
 from forerun.engines.protocol import QueryFailed
@@ -54,7 +54,7 @@ def test_every_type_survives_being_sent_kept_stored_and_fetched(spark, by_file, 
     duck, table = connect(), f"every_type_{by_file}"
     kept, count = spark.keep(f"SELECT * FROM {spark.send(SELECT, TYPES, duck)}", TYPES)
     schema = tuple((f"n{index}", type) for index, type in enumerate(TYPES))
-    spark.publish([spark.stage(table, schema, f"SELECT * FROM {kept}")])
+    spark.publish([stage(spark, table, schema, f"SELECT * FROM {kept}")])
     stored = spark.describe(table)
     with spark.fetch(f"SELECT * FROM {stored.relation}", TYPES, duck) as back:
         assert printed(duck, back) == printed(duck, SELECT)

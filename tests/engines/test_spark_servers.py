@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 
 import psutil
 import pytest
-from spark_server import connect_server, engine, free_port, rows, spark_home, spark_url, standalone, stop  # noqa: F401
+from spark_server import connect_server, engine, free_port, rows, spark_home, spark_url, stage, standalone, stop  # noqa: F401
 
 from forerun.engines.duckdb import connect
 from forerun.engines.protocol import EngineError, QueryFailed
@@ -54,8 +54,8 @@ def test_local_spark_is_quiet_and_private_and_its_tables_outlive_it(tmp_path, mo
     with closing(engine("local[2]", scratch, options)) as spark:
         assert not scratch.exists()
         sent = spark.send("SELECT NULL, 1", ["TIMESTAMP", "BIGINT"], connect())
-        spark.publish([spark.stage("mart.out", schema[1:], "SELECT 0")])
-        (version,) = spark.publish([spark.stage("mart.out", schema, f"SELECT * FROM {sent}")])
+        spark.publish([stage(spark, "mart.out", schema[1:], "SELECT 0")])
+        (version,) = spark.publish([stage(spark, "mart.out", schema, f"SELECT * FROM {sent}")])
         (java,) = (process for process in working_in(scratch) if process.name() == "java")
         assert "hunter2" not in str(java.cmdline())
         listening = {each.laddr.ip for each in java.net_connections() if each.status == psutil.CONN_LISTEN}
@@ -141,7 +141,7 @@ def test_a_cluster_outlasts_a_lost_worker_and_says_when_none_is_left(tmp_path, c
         large = rows(spark, "SELECT id, md5(string(id)) FROM range(0, 60000, 1, 3)", "BIGINT", "VARCHAR")
         assert [row[0] for row in large] == list(range(60000))
         sent = spark.send("FROM range(100)", ["BIGINT"], connect())
-        staged = spark.stage("total", (("n", "BIGINT"),), f"SELECT sum(c0) FROM {sent}")
+        staged = stage(spark, "total", (("n", "BIGINT"),), f"SELECT sum(c0) FROM {sent}")
         spark.publish([staged])
 
         threading.Timer(1, stop, [first]).start()
@@ -151,7 +151,7 @@ def test_a_cluster_outlasts_a_lost_worker_and_says_when_none_is_left(tmp_path, c
         spark.session.patience = 1
         threading.Timer(1, stop, [second]).start()
         with pytest.raises(EngineError, match=r'^engine "lake": the cluster gave it no executor'):
-            spark.stage("total", (("n", "BIGINT"),), SLEEPY.format(100))
+            stage(spark, "total", (("n", "BIGINT"),), SLEEPY.format(100))
         assert spark.session.rows("SHOW VIEWS LIKE 'total'")
     assert working_in(tmp_path / "scratch") == []
     assert capfd.readouterr() == ("", "")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
-from spark_server import engine, rows, spark, spark_url  # noqa: F401
+from spark_server import engine, rows, spark, spark_url, stage  # noqa: F401
 
 from forerun.engines.protocol import QueryFailed
 
@@ -139,17 +139,17 @@ def test_a_missing_table_is_named(spark, table):
 
 def test_a_target_changes_only_when_published(spark, later, schema):
     table, odd = f"{schema}.out", (("a, `b`", "VARCHAR"), ("é.${x}", "HUGEINT"))
-    first = spark.stage(table, NUMBER, "SELECT * FROM range(2)")
+    first = stage(spark, table, NUMBER, "SELECT * FROM range(2)")
     assert (first.rows, spark.target_version(table)) == (2, "")
     assert spark.publish([first]) == [first.version] == [later().target_version(table)]
     old = spark.describe(table)
-    second = spark.stage(table, odd, f"SELECT 'x', sum(n) FROM {old.relation}")
+    second = stage(spark, table, odd, f"SELECT 'x', sum(n) FROM {old.relation}")
     assert contents(spark, old) == [(0,), (1,)]
     assert spark.publish([second]) == [spark.target_version(table)] != [first.version]
     new = spark.describe(table)
     assert ([name for name, _ in new.schema], contents(spark, new)) == ([name for name, _ in odd], [("x", 1)])
     assert contents(spark, old) == [(0,), (1,)]
-    spark.stage(table, NUMBER, "SELECT 1")
+    stage(spark, table, NUMBER, "SELECT 1")
     spark.close()
     assert tables(spark, schema) == {"out", second.generation}
     spark.drop(table)
@@ -159,9 +159,9 @@ def test_a_target_changes_only_when_published(spark, later, schema):
 
 def test_a_failed_write_leaves_the_target_and_anothers_change_is_seen(spark, schema):
     table = f"{schema}_new.out"
-    (version,) = spark.publish([staged := spark.stage(table, NUMBER, "SELECT 1 LIMIT 0")])
+    (version,) = spark.publish([staged := stage(spark, table, NUMBER, "SELECT 1 LIMIT 0")])
     with pytest.raises(QueryFailed, match="DIVIDE_BY_ZERO"):
-        spark.stage(table, NUMBER, "SELECT 1 DIV (id - 5) FROM range(9)")
+        stage(spark, table, NUMBER, "SELECT 1 DIV (id - 5) FROM range(9)")
     spark.close()
     assert (spark.target_version(table), len(tables(spark, f"{schema}_new"))) == (version, 2)
     spark.session.rows(f"INSERT INTO {schema}_new.{staged.generation} VALUES (7)")
@@ -170,7 +170,7 @@ def test_a_failed_write_leaves_the_target_and_anothers_change_is_seen(spark, sch
 
 def test_what_a_killed_run_staged_is_finished_or_swept(spark, later, schema):
     killed, table = later(), f"{schema}.out"
-    recorded, lost = (killed.stage(table, NUMBER, f"SELECT {n}") for n in (1, 2))
+    recorded, lost = (stage(killed, table, NUMBER, f"SELECT {n}") for n in (1, 2))
     killed.session.close()
     assert spark.publish([recorded]) == spark.publish([recorded]) == [spark.target_version(table)]
     spark.close()
@@ -181,11 +181,11 @@ def test_what_a_killed_run_staged_is_finished_or_swept(spark, later, schema):
 
 def test_a_table_that_forerun_did_not_make_is_left_alone(spark, schema):
     table = f"{schema}.theirs"
-    staged = [spark.stage(name, NUMBER, "SELECT 1") for name in (f"{schema}.ours", table)]
+    staged = [stage(spark, name, NUMBER, "SELECT 1") for name in (f"{schema}.ours", table)]
     spark.session.rows(f"CREATE TABLE {table} (n int) USING parquet")
     for attempt in (
         lambda: spark.publish(staged),
-        lambda: spark.stage(table, NUMBER, "SELECT 1"),
+        lambda: stage(spark, table, NUMBER, "SELECT 1"),
         lambda: spark.drop(table),
     ):
         with pytest.raises(QueryFailed, match="forerun did not make it"):

@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import DataType
 
 _WARNINGS = r"\[RETRIES_EXCEEDED\]|PySpark does not yet fully support pandas|The SQL config .* has been deprecated"
 _thread = threading.local()
@@ -95,6 +96,15 @@ def checkpoint(frame: DataFrame, copies: int) -> DataFrame:
         return frame.localCheckpoint(True, StorageLevel(True, True, False, True, copies))
     finally:
         active.session = before
+
+
+def register(spark: SparkSession, name: str, function: Callable[..., Any], type: DataType) -> None:
+    """A function from batches of Arrow arrays to arrays. Called random, it is moved past no filter, join or limit."""
+    from pyspark.sql.udf import UserDefinedFunction
+    from pyspark.util import PythonEvalType
+
+    kind = PythonEvalType.SQL_SCALAR_ARROW_ITER_UDF
+    spark.udf.register(name, UserDefinedFunction(function, type, name, kind, deterministic=False)._wrapped())
 
 
 def release(spark: SparkSession, kept: list[DataFrame], views: list[str]) -> None:

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from forerun.engines.dialects import measures
-from forerun.engines.dialects.allowlist import Unsupported
+from forerun.engines.dialects.allowlist import Entry, Unsupported
 from forerun.engines.dialects.dialect import AllowlistDialect
-from forerun.engines.dialects.expressions import Writer
+from forerun.engines.dialects.expressions import Site, Writer
 from forerun.engines.dialects.statements import Statements
 from forerun.engines.spark.functions import MEASURES, SCALARS
+from forerun.engines.spark.guards import guarded
 from forerun.plan import types
-from forerun.plan.expressions import FALSE, TRUE, Literal, test
+from forerun.plan.expressions import FALSE, TRUE, Call, Expr, Literal, call, column, digest, test
 from forerun.plan.measures import COUNT
-from forerun.plan.nodes import Aggregate, Project, SetOperation, SidedJoin, Values
+from forerun.plan.nodes import Aggregate, Filter, Node, Project, SetOperation, SidedJoin, Values
 from forerun.sql.generate import Select
 
+CALLED = "forerun_function_"
+"""How the name of each Python function starts there."""
 _SPECIAL = re.compile(r"['\\$\x00-\x1f]")
 """What these mean depends on settings, and Spark puts a variable's value for `${name}` even inside quotes."""
+_PYTHON = Entry("", "any ...", "{name}({all})")
 
 
 class _Writer(Writer):
@@ -42,6 +47,27 @@ class _Writer(Writer):
     scalars, measures, windows = SCALARS, MEASURES, measures.WINDOWS
     features = frozenset({"IGNORE NULLS"})
 
+    def __init__(self, timezone: str) -> None:
+        super().__init__(timezone)
+        self.declared: set[str] = set()
+        self.calls: dict[str, Call] = {}
+
+    def _named(self, call: Call) -> str:
+        if call.name.lower() not in self.declared or not call.columns:
+            raise Unsupported(f"the Python function {call.name}")
+        name = CALLED + digest(f"{call.name}{call.version}{[arg.type for arg in call.args]}")
+        self.calls[name] = call
+        return name
+
+    def render(self, expr: Expr, columns: Sequence[str]) -> str:
+        return super().render(guarded(expr, self._named), columns)
+
+    def condition(self, expr: Expr, columns: Sequence[str]) -> str:
+        return self.render(guarded(expr, self._named, is_test=True), columns)
+
+    def entry(self, site: Site, is_scalar: bool) -> Entry:
+        return _PYTHON if site.name in self.calls else super().entry(site, is_scalar)
+
     def name(self, text: str) -> str:
         if "${" in text:
             raise Unsupported("a column's name that Spark would take for a variable")
@@ -57,7 +83,35 @@ class _Writer(Writer):
         return f"CAST(raise_error({self.string(message)}) AS {self.spell(type)})"
 
 
+def _calls_first(node: Aggregate) -> Aggregate:
+    """Over a projection that makes its calls of Python functions, as Spark takes none in a measure."""
+    values = list(node.input.columns)
+
+    def computed(value: Expr, where: Expr = TRUE) -> Expr:
+        if not value.calls_python:
+            return value
+        values.append(call("case", value.type, where, value, Literal(value.type, None)))
+        return column(len(values) - 1, value.type)
+
+    keys = tuple(map(computed, node.keys))
+    measures = []
+    for measure in node.measures:
+        if measure.order:
+            raise Unsupported(f"ORDER BY in {measure.name}")
+        args = tuple(computed(arg, measure.where) for arg in measure.args)
+        measures.append(replace(measure, args=args, where=computed(measure.where)))
+    return Aggregate(Project(node.input, tuple(values)), keys, tuple(measures), node.sets, node.groupings)
+
+
 class _Statements(Statements):
+    def select(self, node: Node) -> Select:
+        if any(expr.calls_python for expr in node.expressions):
+            if isinstance(node, Aggregate):
+                return self.select(_calls_first(node))
+            if not isinstance(node, Project | Filter):
+                raise Unsupported(f"a Python function in a {type(node).__name__}")
+        return super().select(node)
+
     def fenced(self, select: Select) -> Select:
         # Spark moves nothing past a condition that it takes to be random.
         return self.subquery(replace(self.subquery(select), where=("spark_partition_id() >= 0",)))
@@ -87,3 +141,14 @@ class SparkDialect(AllowlistDialect):
     title = "Spark"
     writer_class = _Writer
     statements_class = _Statements
+    writer: _Writer
+
+    @property
+    def calls(self) -> dict[str, Call]:
+        """The calls of Python functions that it has written, by their names there."""
+        return self.writer.calls
+
+    def declare(self, name: str, is_supported: bool) -> None:
+        """Whether it supports calls of a Python function from now on."""
+        (self.writer.declared.add if is_supported else self.writer.declared.discard)(name.lower())
+        self._supported.clear()

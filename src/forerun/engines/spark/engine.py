@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from forerun.engines.protocol import Address, Dialect, Remote, Schema, Speeds
-from forerun.engines.spark import transfer, values
+from forerun.engines.spark import blocks, matrices, operators, transfer, values
+from forerun.engines.spark.calls import Calls
 from forerun.engines.spark.dialect import SparkDialect
+from forerun.engines.spark.jobs import Jobs
 from forerun.engines.spark.session import Session
 from forerun.engines.spark.sources import Sources
 from forerun.engines.spark.targets import Staged, Targets
+from forerun.plan.foreign import Apply, Foreign, Linear
 from forerun.sql.generate import numbered
 
 if TYPE_CHECKING:
     import duckdb
+    from pyspark.sql import SparkSession
+
+    from forerun.engines.python.operators import Body
+    from forerun.engines.python.signature import Signature
+    from forerun.engines.python.workers import Setting
+
+T = TypeVar("T")
 
 
 def _speeds(url: str) -> Speeds:
@@ -44,6 +54,8 @@ class SparkEngine:
         self.speeds = _speeds(url)
         self.session = Session(name, url, timezone, options, scratch)
         self._sources, self._targets = Sources(self.session), Targets(self.session)
+        self._jobs = Jobs(self.session)
+        self._calls = Calls(self._jobs, self._dialect)
 
     can_keep, most_sent_rows = True, None
 
@@ -66,18 +78,41 @@ class SparkEngine:
     def sample(self, remote: Remote, rows: int) -> str:
         return self._sources.sample(remote, rows)
 
-    def fetch(self, select: str, types: Sequence[str], into: duckdb.DuckDBPyConnection) -> AbstractContextManager[str]:
+    @contextmanager
+    def fetch(self, select: str, types: Sequence[str], into: duckdb.DuckDBPyConnection) -> Iterator[str]:
         self._there(types)
-        return transfer.fetch(self.session, select, types, into)
+        with ExitStack() as stack:
+            yield self._running(
+                [select], lambda _: stack.enter_context(transfer.fetch(self.session, select, types, into))
+            )
 
     def send(self, select: str, types: Sequence[str], source: duckdb.DuckDBPyConnection) -> str:
         self._there(types)
         return transfer.send(self.session, select, types, source)
 
     def keep(self, select: str, types: Sequence[str]) -> tuple[str, int]:
-        with self.session.working() as spark:
-            kept = self.session.computed(spark.sql(self._typed(select, types)))
-            return self.session.view(kept), kept.count()
+        return self._running([select], lambda spark: self.session.kept(spark.sql(self._typed(select, types))))
+
+    def declare(self, signature: Signature, setting: Setting | None) -> None:
+        self._calls.declare(signature, setting)
+
+    def takes(self, node: Foreign, body: Body | None, is_pinned: bool = False) -> bool:
+        if isinstance(node, Apply):
+            is_spread = body is not None and operators.takes(node)
+        else:
+            is_spread = isinstance(node, Linear) and blocks.layout_of(node) is not None
+        return is_spread and all(self._name_of(type) for each in (node, *node.inputs) for type in each.types)
+
+    def run(self, node: Foreign, selects: Sequence[str], body: Body | None, setting: Setting | None) -> tuple[str, int]:
+        def attempt(_: SparkSession) -> tuple[str, int]:
+            typed = [self._typed(select, child.types) for select, child in zip(selects, node.inputs, strict=True)]
+            if isinstance(node, Apply) and body and operators.takes(node):
+                return operators.run(self._jobs, node, typed, body, setting)
+            if isinstance(node, Linear) and (layout := blocks.layout_of(node)):
+                return matrices.Run(self._jobs, node, layout, typed).kept()
+            raise self.session.failed("the node cannot run in parts")
+
+        return self._running(selects, attempt)
 
     def stage(
         self, table: str, schema: Schema, select: str, source: duckdb.DuckDBPyConnection, replaces: str | None = None
@@ -89,8 +124,10 @@ class SparkEngine:
     def stage_there(self, table: str, schema: Schema, select: str) -> tuple[Staged, int]:
         """Writes the rows of a SELECT on Spark beside `table`. Unless published, they go when the engine closes."""
         types = [type for _, type in schema]
-        with self.session.working():
-            staged = self._targets.stage(table, schema, self._there(types), self._typed(select, types))
+        there = self._there(types)
+        staged = self._running(
+            [select], lambda _: self._targets.stage(table, schema, there, self._typed(select, types))
+        )
         return staged, staged.rows
 
     def publish(self, staged: Sequence[Staged]) -> list[str]:
@@ -117,10 +154,24 @@ class SparkEngine:
         finally:
             self.session.close()
             self._sources = Sources(self.session)
+            self._calls.forget()
+
+    def _running(self, selects: Sequence[str], work: Callable[[SparkSession], T]) -> T:
+        """`work`, with the Python functions that `selects` call. It may be started more than once."""
+
+        def attempt() -> T:
+            with self.session.working() as spark:
+                self._calls.register(spark, " ".join(selects))
+                return work(spark)
+
+        return self._jobs.tracking(attempt)
+
+    def _name_of(self, type: str) -> str:
+        flat = self._dialect.type_name
+        return flat(type) or values.nested_name(type, flat) or ""
 
     def _there(self, types: Sequence[str]) -> list[str]:
-        flat = self._dialect.type_name
-        there = [flat(type) or values.nested_name(type, flat) or "" for type in types]
+        there = list(map(self._name_of, types))
         if "" in there:
             raise self.session.failed(f"Spark has no type for {types[there.index('')]}")
         return there

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from forerun.engines.protocol import EngineError, QueryFailed
-from forerun.engines.spark import causes, client
+from forerun.engines.spark import causes, client, reports
 from forerun.engines.spark.driver import Driver, masters, on_this_machine
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ _CONNECT_SECONDS = 10
 
 class Session:
     def __init__(self, name: str, url: str, timezone: str, options: Mapping[str, str], scratch: Path) -> None:
-        self.name, self._url, self._timezone, self._options = name, url, timezone, dict(options)
+        self.name, self._url, self.timezone, self._options = name, url, timezone, dict(options)
         self._scratch = scratch.absolute()
         self._folder = self._scratch / f"run-{os.getpid()}-{os.urandom(4).hex()}"
         self._hidden = causes.secrets(url, options)
@@ -82,7 +82,7 @@ class Session:
 
     @contextmanager
     def working(self) -> Iterator[SparkSession]:
-        """The PySpark session. Its errors leave the outermost block as EngineError or QueryFailed."""
+        """The PySpark session. Its errors leave the outermost block as EngineError, QueryFailed or a task's own."""
         outermost, done = not self._depth, threading.Event()
         if outermost:
             self._stopped = None
@@ -97,6 +97,10 @@ class Session:
         except Exception as error:
             if not outermost or not (client.is_sparks(error) or isinstance(error, OSError)):
                 raise
+            if report := reports.heard(str(error)):
+                raise (
+                    self.failed(report.message, report.hint) if isinstance(report, reports.Unfit) else report
+                ) from None
             why = causes.cause(str(error), self._hidden)
             if self._driver and not self._driver.alive:
                 raise self._unusable("Spark's driver has died", f"its log is {self._driver.log}") from None
@@ -199,7 +203,7 @@ class Session:
                 # The size and the folders of a Spark that runs already are not forerun's to choose.
                 if "CANNOT_MODIFY" not in (error.getCondition() or ""):
                     raise
-        for key, value in {**_MEANING, "spark.sql.session.timeZone": self._timezone}.items():
+        for key, value in {**_MEANING, "spark.sql.session.timeZone": self.timezone}.items():
             spark.conf.set(key, value)
         self._copies = 1 if (spark.conf.get("spark.master", "") or "").startswith("local") else 2
 
@@ -230,6 +234,11 @@ class Session:
         self.check()
         self._kept.append(client.checkpoint(frame, self._copies))
         return self._kept[-1]
+
+    def kept(self, frame: DataFrame) -> tuple[str, int]:
+        """A name for its rows, which are computed now, and their number."""
+        computed = self.computed(frame)
+        return self.view(computed), computed.count()
 
     def close(self) -> None:
         spark, driver, self._spark, self._driver = self._spark, self._driver, None, None

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,6 +16,9 @@ from forerun.project.python.modules import Modules
 from forerun.project.python.watching import Reads, Watcher, version_of
 from forerun.store.cache import CacheFile, key_of
 from forerun.store.ledger import file_version
+
+if TYPE_CHECKING:
+    from forerun.project.python.parcels import Parcel
 
 
 class _Seen(msgspec.Struct):
@@ -54,6 +57,16 @@ class Setting:
     def absorb(self, drained: Reads) -> None:
         for reader, reads in drained.items():
             self.watcher.reads[reader] = reads | self.watcher.reads.get(reader, {})
+
+    def pack(self, code: object) -> Parcel:
+        """For a worker on another machine."""
+        from forerun.project.python.parcels import Parcel
+
+        return Parcel(code, self.modules, self.files)
+
+    def differs(self, thing: str, version: str) -> bool:
+        """Whether what such a worker has read is something else here."""
+        return version_of(thing) != version
 
     def close(self) -> None:
         self.watcher.stop()
