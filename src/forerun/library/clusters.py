@@ -61,6 +61,7 @@ def fit_kmeans(points: pa.Table, width: int, k: int, starts: int, seed: int) -> 
         {"rows": "any table"},
         {"clustered": "the rows, with their cluster", "centres": "the cluster, then its centre in each column"},
         python="scikit-learn",
+        spark="MLlib, when pinned there",
         columns=FEATURES,
         k="the number of clusters; fewer if there are fewer different rows",
         starts="how many times to start afresh; the tightest result is kept",

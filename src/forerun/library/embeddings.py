@@ -48,6 +48,7 @@ def fit_word2vec(sentences: pa.Table, settings: dict[str, int]) -> pa.Table:
         {"documents": "any table with a text"},
         {"word2vec_train": "word, count and vector"},
         python="gensim",
+        spark="MLlib, with hierarchical softmax, for skip_gram when pinned there",
         text=TEXT,
         size="of each vector",
         window="the most words between one and its context",

@@ -12,11 +12,20 @@ INTO = "the name of the new column"
 
 
 def described(
-    algorithm: str, inputs: Mapping[str, str], outputs: Mapping[str, str], *, python: str = "", **arguments: str
+    algorithm: str,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    *,
+    python: str = "",
+    spark: str = "",
+    **arguments: str,
 ) -> dict[str, Any]:
-    """`python` is the package that does the part which SQL does not. The rest say what each thing holds."""
+    """`python` is the package that does the part which SQL does not, and `spark` what does it there.
+
+    The rest say what each thing holds.
+    """
     return {
         "arguments": {name: {"description": words} for name, words in arguments.items()},
         "constraints": {"input": dict(inputs), "output": dict(outputs), "op_specification": {"algorithm": algorithm}},
-        "implementations": {"python": python} if python else {},
+        "implementations": {engine: way for engine, way in (("python", python), ("spark", spark)) if way},
     }

@@ -136,7 +136,9 @@ def applied(
         return operator.code(**dict(zip(operator.inputs, frames, strict=True)), **arguments)
 
     kinds: Any = tuple(operator.inputs.values())
-    relations.python.bodies[version] = Body(call, kinds, operator.outputs, operator.place, declared, is_whole)
+    full_name = f"{operator.code.__module__}.{operator.name}"
+    body = Body(call, kinds, operator.outputs, operator.place, declared, is_whole, full_name, arguments)
+    relations.python.bodies[version] = body
     key = key_of(session.step.use.code.digest if session.step.use else "", given, schemas)
     outputs = declared if is_whole else None
     if outputs is None and not (lifter.as_written or session.is_script):

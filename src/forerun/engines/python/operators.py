@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -39,6 +39,9 @@ class Body:
     declared: tuple[Schema, ...]
     """For each output, the columns whose types it has declared."""
     declares_all: bool
+    operator: str
+    """Its module and name, by which another engine may know an implementation of its own."""
+    arguments: Mapping[str, Any]
 
 
 def _grouped(reader: pa.RecordBatchReader) -> Iterator[tuple[int, pa.Table]]:

@@ -25,6 +25,13 @@ CALLED = "forerun_function_"
 _SPECIAL = re.compile(r"['\\$\x00-\x1f]")
 """What these mean depends on settings, and Spark puts a variable's value for `${name}` even inside quotes."""
 _PYTHON = Entry("", "any ...", "{name}({all})")
+_LIST = Entry("list_value", "any ...", "array({all})")
+_BLIND = ("case", "is null", "is not null")
+"""Lists are only made and carried, for Python to read. These do not look inside one."""
+
+
+def _is_list(type: str) -> bool:
+    return type.endswith("[]")
 
 
 class _Writer(Writer):
@@ -59,6 +66,15 @@ class _Writer(Writer):
         self.calls[name] = call
         return name
 
+    def type_name(self, type: str) -> str | None:
+        item = super().type_name(type.removesuffix("[]"))
+        return f"array<{item}>" if item and _is_list(type) else item
+
+    def literal(self, value: Literal) -> str:
+        if _is_list(value.type) and value.text is not None:
+            raise Unsupported("a constant list")
+        return super().literal(value)
+
     def render(self, expr: Expr, columns: Sequence[str]) -> str:
         return super().render(guarded(expr, self._named), columns)
 
@@ -66,7 +82,13 @@ class _Writer(Writer):
         return self.render(guarded(expr, self._named, is_test=True), columns)
 
     def entry(self, site: Site, is_scalar: bool) -> Entry:
-        return _PYTHON if site.name in self.calls else super().entry(site, is_scalar)
+        if site.name in self.calls:
+            return _PYTHON
+        if site.name == "list_value" and {f"{arg.type}[]" for arg in site.args} == {site.type}:
+            return _LIST
+        if site.name not in _BLIND and any(map(_is_list, (site.type, *(arg.type for arg in site.args)))):
+            raise Unsupported(f"{site.name} of a list")
+        return super().entry(site, is_scalar)
 
     def name(self, text: str) -> str:
         if "${" in text:
@@ -110,6 +132,10 @@ class _Statements(Statements):
                 return self.select(_calls_first(node))
             if not isinstance(node, Project | Filter):
                 raise Unsupported(f"a Python function in a {type(node).__name__}")
+        is_compared = isinstance(node, SetOperation) and node.kind != "union all"
+        compared = node.columns if is_compared else () if isinstance(node, Project | Values) else node.expressions
+        if any(_is_list(expr.type) for expr in compared):
+            raise Unsupported(f"a list in a {type(node).__name__}")
         return super().select(node)
 
     def fenced(self, select: Select) -> Select:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from forerun.engines.protocol import Address, Dialect, Remote, Schema, Speeds
-from forerun.engines.spark import blocks, matrices, operators, transfer, values
+from forerun.engines.spark import blocks, matrices, mllib, operators, transfer, values
 from forerun.engines.spark.calls import Calls
 from forerun.engines.spark.dialect import SparkDialect
 from forerun.engines.spark.jobs import Jobs
@@ -96,9 +96,9 @@ class SparkEngine:
     def declare(self, signature: Signature, setting: Setting | None) -> None:
         self._calls.declare(signature, setting)
 
-    def takes(self, node: Foreign, body: Body | None, is_pinned: bool = False) -> bool:
+    def takes(self, node: Foreign, body: Body | None, is_pinned: bool) -> bool:
         if isinstance(node, Apply):
-            is_spread = body is not None and operators.takes(node)
+            is_spread = body is not None and (operators.takes(node) or mllib.takes(body, is_pinned))
         else:
             is_spread = isinstance(node, Linear) and blocks.layout_of(node) is not None
         return is_spread and all(self._name_of(type) for each in (node, *node.inputs) for type in each.types)
@@ -108,6 +108,8 @@ class SparkEngine:
             typed = [self._typed(select, child.types) for select, child in zip(selects, node.inputs, strict=True)]
             if isinstance(node, Apply) and body and operators.takes(node):
                 return operators.run(self._jobs, node, typed, body, setting)
+            if isinstance(node, Apply) and body and mllib.takes(body, is_pinned=True):
+                return mllib.run(self._jobs, node, typed[0], body)
             if isinstance(node, Linear) and (layout := blocks.layout_of(node)):
                 return matrices.Run(self._jobs, node, layout, typed).kept()
             raise self.session.failed("the node cannot run in parts")

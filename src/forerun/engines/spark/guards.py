@@ -1,4 +1,4 @@
-"""Spark calls a Python function before the expression around it, on every row. So each call is told which rows count."""
+"""Spark calls a Python function before the expression around it, on every row. So each call is told which count."""
 
 from __future__ import annotations
 

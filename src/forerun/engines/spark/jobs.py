@@ -121,6 +121,11 @@ class Jobs:
         with ExitStack() as stack:
             yield Bench(self.session.timezone, stack)
 
+    def sent(self, bench: Bench, table: str, types: Sequence[str]) -> tuple[str, int]:
+        """A relation there with the rows of one of the bench's tables, and their number."""
+        ((rows,),) = bench.connection.execute(f"SELECT count(*) FROM {table}").fetchall()
+        return transfer.send(self.session, f"FROM {table}", types, bench.connection), rows
+
     def _gathered(self, select: str, types: Sequence[str], bench: Bench, room: int) -> pa.Table:
         """The rows of a small input, if they take no more than `room` bytes."""
         most = room // (8 * len(types))

@@ -15,7 +15,7 @@ from forerun.engines.arrays.engine import Program
 from forerun.engines.arrays.evaluation import Evaluation
 from forerun.engines.arrays.spaces import Array, Machine
 from forerun.engines.arrays.tall import Tall, Wide, whole
-from forerun.engines.spark import client, transfer
+from forerun.engines.spark import client
 from forerun.engines.spark.blocks import Layout
 from forerun.engines.spark.jobs import Jobs, detached
 from forerun.engines.spark.tasks import Bench, Work
@@ -170,5 +170,4 @@ class Run:
                 share = self._share(rows.feed, program.value(node.program), program.value(node.labels))
                 return self._session.kept(self._mapped(share, share.rows, node.types))
             program.run(table := bench.table(node.types))
-            ((height,),) = bench.connection.execute(f"SELECT count(*) FROM {table}").fetchall()
-            return transfer.send(self._session, f"FROM {table}", node.types, bench.connection), height
+            return self._jobs.sent(bench, table, node.types)

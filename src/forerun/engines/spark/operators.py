@@ -1,4 +1,4 @@
-"""An operator on the executors. Rows of one key meet in one task, which runs all its partitions as a local run would."""
+"""An operator on the executors. Rows of one key meet in one task, which runs its partitions as a local run would."""
 
 from __future__ import annotations
 

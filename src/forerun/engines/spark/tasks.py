@@ -38,12 +38,12 @@ class Parcel(Protocol):
     def opened(self) -> AbstractContextManager[Any]: ...
 
 
-class Loose(NamedTuple):
+class Loose:
     """Code that belongs to no project."""
 
-    pickled: bytes
-    root: None = None
-    reads: Reads = {}
+    def __init__(self, pickled: bytes) -> None:
+        self.pickled, self.root = pickled, None
+        self.reads: Reads = {}
 
     def opened(self) -> AbstractContextManager[Any]:
         return nullcontext(pickle.loads(self.pickled))
