@@ -13,10 +13,12 @@ import psutil
 
 import forerun
 from benchmarks import (
+    engines,
     experiments,
     generated,
     late_returns,
     long_history,
+    mixed,
     nothing,
     peaks,
     peaks8,
@@ -36,6 +38,8 @@ BENCHMARKS = {
     "late_returns": late_returns,
     "long_history": long_history,
     "tpch": tpch,
+    "mixed": mixed,
+    "engines": engines,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 

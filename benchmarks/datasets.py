@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import duckdb
@@ -76,6 +76,15 @@ def tpc(suite: str, data: Path, scale: float) -> Pipeline:
         tpc_tables(suite, data, scale),
         {f"{suite}{path.stem.lstrip('q')}": path.read_text().rstrip().removesuffix(";") for path in queries},
     )
+
+
+def demographics_in_use(tables: Mapping[str, Path], folder: Path) -> Path:
+    """This table has 1.9 million rows at any scale. The queries reach only those that another table names."""
+    naming = [f"{channel}_{kind}" for channel in ("store", "catalog", "web") for kind in ("sales", "returns")]
+    keys = " UNION ".join(f"SELECT unnest([*COLUMNS('_cdemo_sk')]) FROM '{tables[t]}'" for t in (*naming, "customer"))
+    path = folder / "customer_demographics.parquet"
+    duckdb.sql(f"FROM '{tables['customer_demographics']}' WHERE cd_demo_sk IN ({keys})").write_parquet(str(path))
+    return path
 
 
 def web_sales(data: Path, scale: float) -> Tables:

@@ -94,18 +94,6 @@ def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(n
         assert_published_answers(outputs)
 
 
-def demographics_in_use(tables, folder):
-    """This table has 1.9 million rows at any scale. The queries reach only those that another table names."""
-    keys = " UNION ".join(
-        f"SELECT unnest([*COLUMNS('_cdemo_sk')]) FROM '{tables[table]}'"
-        for table in CHANGING["ds"]
-        if table != "inventory"
-    )
-    path = folder / "customer_demographics.parquet"
-    duckdb.sql(f"FROM '{tables['customer_demographics']}' WHERE cd_demo_sk IN ({keys})").write_parquet(str(path))
-    return path
-
-
 @pytest.mark.parametrize("name", ["h", pytest.param("ds", marks=pytest.mark.slow)])
 def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, tmp_path, generated):
     """A twentieth of each changing table arrives, and then another twentieth goes. `-s` shows the counts."""
@@ -127,7 +115,7 @@ def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, 
 
     pipeline = replace(whole, sources=whole.sources | {table: at / "*.parquet" for table, at in folders.items()})
     if name == "ds":
-        pipeline.sources["customer_demographics"] = demographics_in_use(whole.sources, tmp_path)
+        pipeline.sources["customer_demographics"] = datasets.demographics_in_use(whole.sources, tmp_path)
     project = fr.Project(pipeline.write_project(tmp_path / "project"))
     land("staying.parquet", "> 1")
     land("leaving.parquet", "= 1")

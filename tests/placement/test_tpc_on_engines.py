@@ -1,0 +1,27 @@
+"""The TPC suites under --engine, with their tables on that engine. `-s` shows the share of nodes that ran there."""
+
+import pytest
+import test_tpc
+from postgres_shop import shop  # noqa: F401
+from spark_server import spark_url  # noqa: F401
+
+import forerun as fr
+from benchmarks.engines import project_on, share_of, suite
+
+pytestmark = [pytest.mark.server, test_tpc.pytestmark]
+
+SAMPLE = [f"ds{number:02}" for number in range(5, 100, 9)]
+"""All 99 take Spark too long for each commit: `python -m benchmarks engines spark` runs them."""
+LEAST_WHOLE = {"h": 20 / 22, "ds": 0.7}
+
+
+@pytest.mark.parametrize("name", ["h", "ds"])
+@pytest.mark.parametrize("engine", ["postgres", "spark"])
+def test_the_queries_equal_the_oracle_on_the_engine(engine, name, request, tmp_path, generated):
+    url = request.getfixturevalue("shop").url if engine == "postgres" else request.getfixturevalue("spark_url")
+    pipeline = suite(name, generated, 0.01, tmp_path, SAMPLE if (engine, name) == ("spark", "ds") else ())
+    project = fr.Project(project_on(engine, url, pipeline, tmp_path / "project"))
+    share = share_of(project.explain(engine=engine).after, engine)
+    print(f"TPC-{name.upper()} on {engine}: {share}")
+    test_tpc.assert_equal_to_the_oracle(pipeline, project, project.run(engine=engine))
+    assert share.wholly_there / share.queries >= LEAST_WHOLE[name]
