@@ -8,9 +8,20 @@ import pytest
 import forerun as fr
 from forerun.engines.spark import client
 from forerun.engines.spark.engine import SparkEngine
+from forerun.engines.spark.jobs import Jobs
 from forerun.plan.foreign import Apply
 
 HEADER = "import numpy as np\nimport pandas as pd\nimport pyarrow as pa\nimport forerun as fr\n"
+SETTINGS = """
+timezone = "Europe/Rome"
+[engines.lake]
+type = "spark"
+url = "{url}"
+[engines.lake.options]
+"spark.sql.adaptive.enabled" = false
+"spark.sql.leafNodeDefaultParallelism" = {parts}
+"spark.sql.shuffle.partitions" = {parts}
+"""
 
 
 def approximately(rows, tolerance):
@@ -21,7 +32,16 @@ class Lake:
     def __init__(self, folder, url, monkeypatch):
         self.folder, self.url = folder, url
         self.nodes, self.functions = [], set()
-        run, register = SparkEngine.run, client.register
+        self.refusals = []
+        """What failed on Spark, though the run may then have done it here."""
+        run, register, tracking = SparkEngine.run, client.register, Jobs.tracking
+
+        def noting(*arguments):
+            try:
+                return tracking(*arguments)
+            except fr.RunError as error:
+                self.refusals.append(str(error))
+                raise
 
         def running(engine, node, *rest):
             self.nodes.append(node)
@@ -33,10 +53,12 @@ class Lake:
 
         monkeypatch.setattr(SparkEngine, "run", running)
         monkeypatch.setattr(client, "register", registering)
+        monkeypatch.setattr(Jobs, "tracking", noting)
         self.toml()
 
-    def toml(self, more=""):
-        self.folder.toml(f'timezone = "Europe/Rome"\n[engines.lake]\ntype = "spark"\nurl = "{self.url}"\n{dedent(more)}')
+    def toml(self, more="", parts=1):
+        """`more` follows Spark's options. Each of the `parts` of a table costs the start of a Python process."""
+        self.folder.toml(SETTINGS.format(url=self.url, parts=parts) + dedent(more))
 
     def data(self, **selects):
         for name, select in selects.items():
@@ -55,11 +77,12 @@ class Lake:
 
     def agrees(self, tolerance=1e-9, engine="lake"):
         """Every output has the columns and the rows that a run without Spark gives."""
-        outputs = self.folder.run(engine=engine)
+        report = self.folder.project.run(engine=engine)
+        assert (self.refusals, report.fallbacks) == ([], [])
         here = fr.Project(self.folder.root, warehouse=self.folder.root / "here.duckdb")
         here.run(engine="duckdb")
         with duckdb.connect(self.folder.root / "here.duckdb") as expected:
-            for name in outputs:
+            for name in (output.name for output in report.outputs):
                 assert self.folder.sql(f"DESCRIBE {name}") == expected.execute(f"DESCRIBE {name}").fetchall()
                 rows = expected.execute(f"FROM {name} ORDER BY ALL").fetchall()
                 assert self.folder.rows(name) == approximately(rows, tolerance), name

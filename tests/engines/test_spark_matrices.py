@@ -23,6 +23,7 @@ FROM range(600) AS t(i)
 
 def test_sums_and_rows_are_computed_in_blocks(lake):
     lake.data(points=POINTS)
+    lake.toml(parts=2)
     lake.python("""
         @fr.step
         def whitened(points: fr.Table):
@@ -116,12 +117,10 @@ def test_the_sensors_principal_components_on_a_standalone_cluster(folder, spark_
     prepare(folder.root / "data")
     light = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
     (lake := Lake(folder, spark_cluster, monkeypatch)).toml(f"""
-[engines.lake.options]
 "spark.executor.memory" = "512m"
 "spark.executor.extraJavaOptions" = "{light}"
 "spark.driver.extraJavaOptions" = "{light}"
-"spark.sql.shuffle.partitions" = 2
 {(example / "forerun.toml").read_text()}
-""")
+""", parts=2)
     lake.agrees(1e-7)
     assert any(node.is_sum for node in lake.nodes) and any(node.streams for node in lake.nodes)

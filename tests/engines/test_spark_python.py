@@ -10,8 +10,6 @@ import pytest
 from spark_project import lake  # noqa: F401
 from spark_server import spark_url  # noqa: F401
 
-from forerun.engines.protocol import QueryFailed
-from forerun.engines.spark.engine import SparkEngine
 from forerun.project.python.code import Setting
 
 pytestmark = pytest.mark.server
@@ -21,22 +19,6 @@ SELECT i AS id, nullif(i % 4, 3) AS k, CASE WHEN i % 5 > 0 THEN 'é' || i END AS
     DATE '2024-03-20' + i::INT AS day, TIMESTAMPTZ '2024-03-31 00:00:00+00' + INTERVAL (i) HOUR AS moment
 FROM range(30) AS t(i)
 """
-
-
-@pytest.fixture
-def refusals(monkeypatch):
-    """Why Spark gave up work, which the run then did here."""
-    found, running = [], SparkEngine._running
-
-    def noting(*arguments):
-        try:
-            return running(*arguments)
-        except QueryFailed as error:
-            found.append(str(error))
-            raise
-
-    monkeypatch.setattr(SparkEngine, "_running", noting)
-    return found
 
 
 def test_functions_give_what_they_give_here(lake):
@@ -70,7 +52,7 @@ def test_a_function_sees_no_row_that_a_guard_drops(lake):
     lake.folder.steps(
         cases="""select id, case when k = 0 then 0 when id > 9 then inverse(60 // k) else inverse(k) end,
             coalesce(nullif(k = 0, false)::int, inverse(k)) from events where k = 0 or inverse(k) > 0.7""",
-        sums="""select inverse(id + 1) > 0.1, sum(inverse(k)) filter (k > 0), max(inverse(id)) from events
+        sums="""select inverse(id + 1) > 0.1, sum(inverse(k + 1)) filter (k > 0), max(inverse(id)) from events
             where id in (select id from orders) or id > 5 group by 1""",
         top="select inverse(k) from (select k from events order by k desc limit 3)",
     )
@@ -88,10 +70,10 @@ def test_an_error_names_the_users_lines(lake):
             return divided(n)
     """)
     lake.folder.steps(out="select inverse(id) from orders")
-    text = lake.failure()
+    lake.failure()
+    (text,) = lake.refusals
     assert "function inverse failed: ZeroDivisionError" in text
     assert "steps/code.py:7\n" in text and "called by inverse, steps/code.py:11: return divided(n)" in text
-    assert lake.functions
 
 
 def test_a_file_that_is_read_there_is_tracked(lake):
@@ -104,23 +86,23 @@ def test_a_file_that_is_read_there_is_tracked(lake):
     assert lake.folder.rows("out") == [(30,)]
 
 
-def test_code_that_reads_something_else_there_runs_here(lake, refusals, monkeypatch):
+def test_code_that_reads_something_else_there_runs_here(lake, monkeypatch):
     monkeypatch.setenv("SHOP_RATE", "7")
     lake.python("import os\n@fr.function\ndef rated(n: int) -> int:\n    return n * int(os.environ['SHOP_RATE'])")
     lake.folder.steps(out="select rated(id) from orders where id = 3").project.run(engine="lake")
     assert lake.folder.rows("out") == [(21,)]
-    assert "steps/code.py:rated uses variable SHOP_RATE" in refusals[0]
+    assert "steps/code.py:rated uses variable SHOP_RATE" in lake.refusals[0]
 
 
-def test_workers_without_forerun_are_reported(lake, refusals, tmp_path):
+def test_workers_without_forerun_are_reported(lake, tmp_path):
     (tmp_path / "forerun.py").write_text("raise ModuleNotFoundError(\"No module named 'forerun'\")")
     (python := tmp_path / "python").write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path}:$PYTHONPATH exec {sys.executable} "$@"')
     python.chmod(0o755)
-    lake.toml(f'options = {{ "spark.sql.execution.pyspark.python" = "{python}" }}')
+    lake.toml(f'"spark.sql.execution.pyspark.python" = "{python}"')
     lake.python("@fr.function\ndef twice(n: int) -> int:\n    return 2 * n")
     lake.folder.steps(out="select twice(id) from orders").project.run(engine="lake")
-    assert "a worker cannot import forerun: No module named 'forerun'" in refusals[0]
-    assert "install the same version of forerun" in refusals[0]
+    assert "a worker cannot import forerun: No module named 'forerun'" in lake.refusals[0]
+    assert "install the same version of forerun" in lake.refusals[0]
 
 
 @pytest.mark.parametrize("extra", ["WORDS = open(__file__[:-7] + 'words.txt').read()", "WORDS = LOCK and 'good'"])
@@ -137,12 +119,13 @@ def test_code_runs_where_the_projects_folder_is_not(folder, extra):
     finally:
         setting.close()
     folder.root.rename(folder.root.with_name("gone"))
-    worker = "import pickle, sys\nwith pickle.load(sys.stdin.buffer).opened() as call: print(call())"
+    worker = "import pickle, sys\nwith (parcel := pickle.load(sys.stdin.buffer)).opened(): print(parcel.code())"
     assert subprocess.check_output([sys.executable, "-c", worker], input=parcel) == b"good!\n"
 
 
 def test_operators_give_what_they_give_here(lake):
     lake.data(events=EVENTS, limits="SELECT nullif(i, 3) AS k, i * 1.5 AS most FROM range(1, 6) AS t(i)")
+    lake.toml(parts=2)
     lake.python("""
         @fr.operator(partition_by=["k"], order_by=["day"])
         def running(events: pd.DataFrame) -> pd.DataFrame:
@@ -175,7 +158,9 @@ def test_an_operators_results_are_checked_there(lake):
     lake.folder.run(engine="duckdb")
     lake.folder.write("data/orders.csv", "id,region,amount\n1,north,10\n2,south,21\n3,north,5\n")
     lake.folder.run(engine="lake", full=True)
-    assert lake.operators and lake.folder.rows("odd") == [(1, "north", 10), (2, "south", 10.5), (3, "north", 5)]
+    assert 'operator odd gives other columns than it did' in lake.refusals[0]
+    assert lake.folder.rows("odd") == [(1, "north", 10), (2, "south", 10.5), (3, "north", 5)]
 
     lake.python(code.format(', columns={"id": int, "region": str, "amount": float}', ", region='east'"))
-    assert 'operator odd changes "region", which it is partitioned by' in lake.failure()
+    lake.failure()
+    assert 'operator odd changes "region", which it is partitioned by' in lake.refusals[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +42,20 @@ def _call(types: Sequence[str], bench: Bench, signature: Signature, batches: Ite
         yield values.conformed(result, schema).column(0).combine_chunks()
 
 
+def _batch_by_batch(entry: Callable[[Iterator[Any]], Iterator[Any]]) -> Callable[..., Any]:
+    """Spark would start a process for each function that takes an iterator, and starts one for all of these."""
+    waiting: list[Any] = []
+    started: list[Iterator[Any]] = []
+
+    def call(*columns: Any) -> Any:
+        waiting.append(columns)
+        if not started:
+            started.append(entry(iter(waiting.pop, None)))
+        return next(started[0])
+
+    return call
+
+
 class Calls:
     def __init__(self, jobs: Jobs, dialect: SparkDialect) -> None:
         self._jobs, self._dialect = jobs, dialect
@@ -65,5 +79,5 @@ class Calls:
             if self._registered.get(name) != (self._jobs.edition, signature):
                 parcel = self._jobs.pack(signature, f"function {signature.name}", setting)
                 entry = self._jobs.entry(partial(_call, [arg.type for arg in call.args]), parcel)
-                client.register(spark, name, entry, schema_there([call.type])[0].dataType)
+                client.register(spark, name, _batch_by_batch(entry), schema_there([call.type])[0].dataType)
                 self._registered[name] = self._jobs.edition, signature

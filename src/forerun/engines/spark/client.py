@@ -99,11 +99,11 @@ def checkpoint(frame: DataFrame, copies: int) -> DataFrame:
 
 
 def register(spark: SparkSession, name: str, function: Callable[..., Any], type: DataType) -> None:
-    """A function from batches of Arrow arrays to arrays. Called random, it is moved past no filter, join or limit."""
+    """A function of Arrow arrays. Called random, it is moved past no filter, join or limit."""
     from pyspark.sql.udf import UserDefinedFunction
     from pyspark.util import PythonEvalType
 
-    kind = PythonEvalType.SQL_SCALAR_ARROW_ITER_UDF
+    kind = PythonEvalType.SQL_SCALAR_ARROW_UDF
     spark.udf.register(name, UserDefinedFunction(function, type, name, kind, deterministic=False)._wrapped())
 
 

@@ -15,7 +15,7 @@ from forerun.engines.dialects.statements import Statements
 from forerun.engines.spark.functions import MEASURES, SCALARS
 from forerun.engines.spark.guards import guarded
 from forerun.plan import types
-from forerun.plan.expressions import FALSE, TRUE, Call, Expr, Literal, call, column, digest, test
+from forerun.plan.expressions import FALSE, TRUE, Call, Expr, Literal, column, digest, test
 from forerun.plan.measures import COUNT
 from forerun.plan.nodes import Aggregate, Filter, Node, Project, SetOperation, SidedJoin, Values
 from forerun.sql.generate import Select
@@ -109,10 +109,10 @@ def _calls_first(node: Aggregate) -> Aggregate:
     """Over a projection that makes its calls of Python functions, as Spark takes none in a measure."""
     values = list(node.input.columns)
 
-    def computed(value: Expr, where: Expr = TRUE) -> Expr:
+    def computed(value: Expr) -> Expr:
         if not value.calls_python:
             return value
-        values.append(call("case", value.type, where, value, Literal(value.type, None)))
+        values.append(value)
         return column(len(values) - 1, value.type)
 
     keys = tuple(map(computed, node.keys))
@@ -120,7 +120,7 @@ def _calls_first(node: Aggregate) -> Aggregate:
     for measure in node.measures:
         if measure.order:
             raise Unsupported(f"ORDER BY in {measure.name}")
-        args = tuple(computed(arg, measure.where) for arg in measure.args)
+        args = tuple(map(computed, measure.args))
         measures.append(replace(measure, args=args, where=computed(measure.where)))
     return Aggregate(Project(node.input, tuple(values)), keys, tuple(measures), node.sets, node.groupings)
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
-import cloudpickle
 import pyarrow as pa
 
 from forerun.engines.duckdb import connect
+from forerun.engines.pickling import pickled
 from forerun.engines.python.workers import Setting
 from forerun.engines.spark import transfer, values
 from forerun.engines.spark.reports import NOT_INSTALLED, Untracked
@@ -55,7 +55,7 @@ def schema_there(types: Sequence[str]) -> StructType:
         return from_arrow_schema(values.arrow_schema(types, connection), prefer_timestamp_ntz=True)
 
 
-def _entry(pickled: bytes) -> Callable[[Iterator[Any]], Iterator[Any]]:
+def _entry(task: bytes) -> Callable[[Iterator[Any]], Iterator[Any]]:
     """Spark pickles it by value, so that it still runs where forerun is missing."""
     wanted, words = version("forerun"), NOT_INSTALLED
 
@@ -66,7 +66,7 @@ def _entry(pickled: bytes) -> Callable[[Iterator[Any]], Iterator[Any]]:
             from forerun.engines.spark.tasks import perform
         except ImportError as error:
             raise RuntimeError(words + str(error)) from None
-        yield from perform(pickled, batches)
+        yield from perform(task, batches)
 
     return entry
 
@@ -84,14 +84,14 @@ class Jobs:
             if isinstance(setting, Portable):
                 self._setting = setting
                 return setting.pack(code)
-            return Loose(cloudpickle.dumps(code))
+            return Loose(code)
         except Exception as error:
             raise self.session.failed(f"cannot send {name} to the workers: {error}") from None
 
     def entry(self, work: Work, parcel: Parcel | None = None) -> Callable[[Iterator[Any]], Iterator[Any]]:
         """A function of batches, for Spark to call."""
         try:
-            return _entry(cloudpickle.dumps(Task(work, self.session.timezone, parcel, self._tracked)))
+            return _entry(pickled(Task(work, self.session.timezone, parcel or Loose(None), self._tracked)))
         except RecursionError:
             raise self.session.failed("a program is too deep to send to the workers") from None
 

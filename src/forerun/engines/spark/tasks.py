@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from forerun.engines.arrow import INCOMING, offer
 from forerun.engines.duckdb import DuckDB, create_table, scratch_table
+from forerun.engines.pickling import pickled
 from forerun.engines.spark import values
 from forerun.engines.spark.reports import Reads, Unfit, Untracked, told
 from forerun.errors import ForerunError
@@ -35,18 +36,25 @@ class Parcel(Protocol):
     @property
     def reads(self) -> Reads: ...
 
-    def opened(self) -> AbstractContextManager[Any]: ...
+    @property
+    def code(self) -> Any: ...
+
+    def opened(self) -> AbstractContextManager[None]: ...
 
 
 class Loose:
     """Code that belongs to no project."""
 
-    def __init__(self, pickled: bytes) -> None:
-        self.pickled, self.root = pickled, None
+    def __init__(self, code: object) -> None:
+        self._pickled, self.root = pickled(code), None
         self.reads: Reads = {}
 
-    def opened(self) -> AbstractContextManager[Any]:
-        return nullcontext(pickle.loads(self.pickled))
+    @property
+    def code(self) -> Any:
+        return pickle.loads(self._pickled)
+
+    def opened(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 class Bench:
@@ -84,14 +92,27 @@ Work = Callable[[Bench, Any, Iterator[Any]], Iterator[Any]]
 class Task(NamedTuple):
     work: Work
     timezone: str
-    parcel: Parcel | None
+    parcel: Parcel
     tracked: Reads
     """What the code may read, as the run has a record of it."""
 
-    def check_reads(self) -> None:
-        reads = self.parcel.reads if self.parcel else {}
-        if any(not seen.items() <= self.tracked.get(reader, {}).items() for reader, seen in reads.items()):
-            raise Untracked(reads)
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """An unknown read counts before a failure: a file that only the worker lacks is no fault of the code."""
+        try:
+            with self.parcel.opened():
+                yield
+        finally:
+            reads = self.parcel.reads
+            if any(not seen.items() <= self.tracked.get(reader, {}).items() for reader, seen in reads.items()):
+                raise Untracked(reads)
+
+    def results(self, bench: Bench, batches: Iterator[Any]) -> Iterator[Any]:
+        try:
+            code = self.parcel.code
+        except Exception as error:
+            raise Unfit(f"a worker cannot load the code: {type(error).__name__}: {error}") from None
+        yield from self.work(bench, code, batches)
 
 
 @contextmanager
@@ -109,23 +130,17 @@ def _unfit() -> Iterator[None]:
         raise
 
 
-def perform(pickled: bytes, batches: Iterator[Any]) -> Iterator[Any]:
-    """No batch leaves before what was read for it is checked."""
-    task: Task = pickle.loads(pickled)
+def perform(sent: bytes, batches: Iterator[Any]) -> Iterator[Any]:
+    """No batch leaves before what was read for it is checked. Between two, the process may serve other functions."""
+    task: Task = pickle.loads(sent)
     try:
         with _unfit(), ExitStack() as stack:
-            bench = Bench(task.timezone, stack)
-            try:
-                try:
-                    code = stack.enter_context(task.parcel.opened()) if task.parcel else None
-                except Exception as error:
-                    raise Unfit(f"a worker cannot load the code: {type(error).__name__}: {error}") from None
-                for result in task.work(bench, code, batches):
-                    task.check_reads()
-                    yield result
-            except Exception:
-                task.check_reads()  # a file that only the worker lacks is no fault of the code
-                raise
-            task.check_reads()
+            results = task.results(Bench(task.timezone, stack), batches)
+            while True:
+                with task.watched():
+                    result = next(results, None)
+                if result is None:
+                    return
+                yield result
     except (ForerunError, Untracked) as error:
-        raise told(error, f"{task.parcel.root}/" if task.parcel and task.parcel.root else "") from None
+        raise told(error, f"{task.parcel.root}/" if task.parcel.root else "") from None

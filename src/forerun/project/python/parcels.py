@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
+from functools import cached_property
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -19,13 +20,14 @@ from typing import Any
 
 import cloudpickle
 
+from forerun.engines.pickling import pickled
 from forerun.project.python.modules import Modules, module_name
 from forerun.project.python.watching import Reads, Watcher
 
 _one_thread = threading.Lock()
 
 
-def _pickled(code: object, modules: Modules) -> bytes:
+def _packed(code: object, modules: Modules) -> bytes:
     """With the values of its globals where they can be pickled, so that what a module read as it loaded comes too."""
     own = {
         module
@@ -36,8 +38,8 @@ def _pickled(code: object, modules: Modules) -> bytes:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps(code))
-    return bytes(cloudpickle.dumps(code))
+        return pickled(code)
+    return pickled(code)
 
 
 def _importable(modules: Modules, files: Sequence[str]) -> set[Path]:
@@ -54,14 +56,29 @@ class Parcel(Loader):
     """Its modules keep the paths that they have here, so errors and reads name the user's own files."""
 
     def __init__(self, code: object, modules: Modules, files: Sequence[str]) -> None:
-        self.root, self._code = modules.root, _pickled(code, modules)
+        self.root, self._code = modules.root, _packed(code, modules)
         paths = _importable(modules, files)
         self._sources = {str(path): path.read_bytes() for path in paths}
         full = [module_name(path.relative_to(self.root).as_posix()).split(".") for path in paths]
         names = {".".join(parts[: at + 1]) for parts in full for at in range(len(parts))} | {p.stem for p in paths}
         self._located = {name: found for name in names if (found := modules.locate(name))}
-        self.reads: Reads = {}
-        """What the code has read since it was opened."""
+        self._imported: dict[str, ModuleType] = {}
+
+    @cached_property
+    def _watcher(self) -> Watcher:
+        for path, source in self._sources.items():
+            with suppress(SyntaxError, UnicodeError):
+                linecache.cache[path] = (len(source), None, decode_source(source).splitlines(True), path)
+        return Watcher(self.root, self._sources)
+
+    @property
+    def reads(self) -> Reads:
+        return self._watcher.reads
+
+    @cached_property
+    def code(self) -> Any:
+        """To be asked for, and run, while it is open."""
+        return pickle.loads(self._code)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self._located:
@@ -79,23 +96,21 @@ class Parcel(Loader):
         elif str(file) in self._sources:
             exec(compile(self._sources[str(file)], file, "exec", dont_inherit=True), vars(module))
 
+    def _swap(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
+        before = {name: sys.modules.pop(name) for name in self._located if name in sys.modules}
+        sys.modules.update(modules)
+        return before
+
     @contextmanager
-    def opened(self) -> Iterator[Any]:
-        """The code. Afterwards the process is as it was, since it may go on to run another project's."""
-        watcher = Watcher(self.root, self._sources)
-        self.reads = watcher.reads
-        for path, source in self._sources.items():
-            with suppress(SyntaxError, UnicodeError):
-                linecache.cache[path] = (len(source), None, decode_source(source).splitlines(True), path)
-        hidden = {name: sys.modules.pop(name) for name in self._located if name in sys.modules}
+    def opened(self) -> Iterator[None]:
+        """Afterwards the process is as it was, since it may go on to run another project's code."""
+        hidden = self._swap(self._imported)
         sys.meta_path.insert(0, self)
-        watcher.start()
+        self._watcher.start()
         try:
             with chdir(self.root if os.access(self.root, os.X_OK) else "."):
-                yield pickle.loads(self._code)
+                yield
         finally:
-            watcher.stop()
+            self._watcher.stop()
             sys.meta_path.remove(self)
-            for name in self._located:
-                sys.modules.pop(name, None)
-            sys.modules.update(hidden)
+            self._imported = self._swap(hidden)
