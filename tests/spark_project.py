@@ -78,7 +78,7 @@ class Lake:
     def agrees(self, tolerance=1e-9, engine="lake"):
         """Every output has the columns and the rows that a run without Spark gives."""
         report = self.folder.project.run(engine=engine)
-        assert (self.refusals, report.fallbacks) == ([], [])
+        assert (self.refusals, report.fallbacks) == ([], []), self.refusals
         here = fr.Project(self.folder.root, warehouse=self.folder.root / "here.duckdb")
         here.run(engine="duckdb")
         with duckdb.connect(self.folder.root / "here.duckdb") as expected:

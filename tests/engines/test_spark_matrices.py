@@ -116,11 +116,14 @@ def test_the_sensors_principal_components_on_a_standalone_cluster(folder, spark_
     shutil.copytree(example / "steps", folder.root / "steps")
     prepare(folder.root / "data")
     light = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-    (lake := Lake(folder, spark_cluster, monkeypatch)).toml(f"""
+    (lake := Lake(folder, spark_cluster, monkeypatch)).toml(
+        f"""
 "spark.executor.memory" = "512m"
 "spark.executor.extraJavaOptions" = "{light}"
 "spark.driver.extraJavaOptions" = "{light}"
 {(example / "forerun.toml").read_text()}
-""", parts=2)
+""",
+        parts=2,
+    )
     lake.agrees(1e-7)
     assert any(node.is_sum for node in lake.nodes) and any(node.streams for node in lake.nodes)

@@ -96,7 +96,9 @@ def test_code_that_reads_something_else_there_runs_here(lake, monkeypatch):
 
 def test_workers_without_forerun_are_reported(lake, tmp_path):
     (tmp_path / "forerun.py").write_text("raise ModuleNotFoundError(\"No module named 'forerun'\")")
-    (python := tmp_path / "python").write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path}:$PYTHONPATH exec {sys.executable} "$@"')
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/sh\nPYTHONPATH={tmp_path}:$PYTHONPATH exec {sys.executable} "$@"'
+    )
     python.chmod(0o755)
     lake.toml(f'"spark.sql.execution.pyspark.python" = "{python}"')
     lake.python("@fr.function\ndef twice(n: int) -> int:\n    return 2 * n")
@@ -158,7 +160,7 @@ def test_an_operators_results_are_checked_there(lake):
     lake.folder.run(engine="duckdb")
     lake.folder.write("data/orders.csv", "id,region,amount\n1,north,10\n2,south,21\n3,north,5\n")
     lake.folder.run(engine="lake", full=True)
-    assert 'operator odd gives other columns than it did' in lake.refusals[0]
+    assert "operator odd gives other columns than it did" in lake.refusals[0]
     assert lake.folder.rows("odd") == [(1, "north", 10), (2, "south", 10.5), (3, "north", 5)]
 
     lake.python(code.format(', columns={"id": int, "region": str, "amount": float}', ", region='east'"))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forerun.plan.foreign import Linear
-from forerun.plan.terms import Term, terms_in
+from forerun.plan.terms import LEAVES, Term, terms_in
 
 _MERGEABLE = ("sum", "prod", "min", "max", "nanmin", "nanmax", "any", "all")
 """The reductions that give the whole's result from those of its parts."""
@@ -35,7 +35,8 @@ def _rows(term: Term, args: list[Rows | None]) -> Rows | None:
     """Of a term with some argument that is spread. None where it is a sum over that."""
     first, last, spread = args[0], args[-1], {arg for arg in args if arg}
     is_tall = bool(first and not first.is_transposed)
-    match term.operation, *term.options:
+    spelled: tuple[Any, ...] = term.operation, *term.options
+    match spelled:
         case "map", _ if len(spread) == 1:
             (rows,) = spread
             small = [arg for arg, own in zip(term.args, args, strict=True) if not own]
@@ -72,7 +73,7 @@ def layout_of(node: Linear) -> Layout | None:
     spread, passes = dict[Term, Rows](), Counter[int]()
     for term in terms_in([node.program, *labels]):
         args = [spread.get(arg) for arg in term.args]
-        if term.operation in ("cells", "sparse") and node.feeds[term.options[0]].position is None:
+        if term.operation in LEAVES and node.feeds[term.options[0]].position is None:
             spread[term] = Rows(term.options[0])
         elif any(args):
             try:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from forerun.engines.arrays import sums
+from forerun.engines.arrays.blocks import Array
 from forerun.engines.arrays.engine import Program
 from forerun.engines.arrays.evaluation import Evaluation
-from forerun.engines.arrays.spaces import Array, Machine
 from forerun.engines.arrays.tall import Tall, Wide, whole
 from forerun.engines.spark import client
 from forerun.engines.spark.blocks import Layout
 from forerun.engines.spark.jobs import Jobs, detached
 from forerun.engines.spark.tasks import Bench, Work
+from forerun.plan.algebra import constant
 from forerun.plan.foreign import Linear
-from forerun.plan.terms import ONE, Numbers, Term
+from forerun.plan.terms import Term
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -64,7 +64,7 @@ class _Program(Program):
             return self._evaluation.value(term)
 
     def steer(self, layout: Layout, total: Callable[[int, Term], Any]) -> None:
-        self._evaluation = _Steering(self._machine, self._leaf, layout, total)
+        self._evaluation = _Steering(self._leaf, layout, total)
 
 
 class _Share(NamedTuple):
@@ -102,23 +102,16 @@ def _merged(term: Term, results: list[tuple[Array, ...]]) -> Any:
 class _Steering(Evaluation):
     """The value of a spread term is a term again, with numbers in place of whatever is small."""
 
-    def __init__(
-        self, machine: Machine, leaf: Callable[[Term], Any], layout: Layout, total: Callable[[int, Term], Any]
-    ) -> None:
-        super().__init__(machine, leaf)
-        self._spread, self._total, self._numbers = layout.spread, total, count()
-
-    def _constant(self, value: Any) -> Term:
-        values = whole(value) if isinstance(value, Tall | Wide) else value
-        return Term("constant", (), (Numbers(values, str(next(self._numbers))),), (ONE, ONE))
+    def __init__(self, leaf: Callable[[Term], Any], layout: Layout, total: Callable[[int, Term], Any]) -> None:
+        super().__init__(leaf)
+        self._spread, self._total = layout.spread, total
 
     def _compute(self, term: Term, args: list[Any]) -> Any:
         feeds = [self._spread[each].feed for each in (term, *term.args) if each in self._spread]
-        if not feeds:
+        if not feeds or term.operation == "keep":
             return super()._compute(term, args)
-        if term.operation == "keep":
-            return args[0]
-        own = term.over([arg if isinstance(arg, Term) else self._constant(arg) for arg in args])
+        args = [whole(arg) if isinstance(arg, Tall | Wide) else arg for arg in args]
+        own = term.over([arg if isinstance(arg, Term) else constant(arg) for arg in args])
         return own if term in self._spread else self._total(feeds[0], own)
 
 

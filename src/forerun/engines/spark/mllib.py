@@ -73,9 +73,9 @@ def _kmeans(fitting: _Fitting, k: int, starts: int, seed: int, **_: object) -> t
         return fitting.by_own_code(pa.table({"point": [[mean for _, mean in cells.collect()]]}))
     tries = []
     for start in range(starts):
-        settings = {"featuresCol": "point", "k": k, "seed": seed * starts + start, "maxIter": _KMEANS_ROUNDS}
+        settings = {"k": k, "seed": seed * starts + start, "maxIter": _KMEANS_ROUNDS}
         # It stops when no centre moves further than `tol`, whatever the points' scale.
-        with models.fitted("clustering.KMeans", points, tol=0.0, **settings) as model:
+        with models.fitted("clustering.KMeans", models.with_vector(points, "point"), tol=0.0, **settings) as model:
             tries.append((model.get("summary", "trainingCost"), model.centres().tolist()))
     return fitting.by_own_code(pa.table({"point": min(tries)[1]}))
 
