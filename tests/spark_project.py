@@ -4,6 +4,7 @@ from textwrap import dedent
 
 import duckdb
 import pytest
+from spark_server import FEW_ROWS
 
 import forerun as fr
 from forerun.engines.spark import client
@@ -18,10 +19,10 @@ timezone = "Europe/Rome"
 type = "spark"
 url = "{url}"
 [engines.lake.options]
-"spark.sql.adaptive.enabled" = false
 "spark.sql.leafNodeDefaultParallelism" = {parts}
 "spark.sql.shuffle.partitions" = {parts}
 """
+QUICK = "".join(f'"{key}" = {value!r}\n' for key, value in FEW_ROWS.items())
 
 
 def approximately(rows, tolerance):
@@ -58,7 +59,7 @@ class Lake:
 
     def toml(self, more="", parts=1):
         """`more` follows Spark's options. Each of the `parts` of a table costs the start of a Python process."""
-        self.folder.toml(SETTINGS.format(url=self.url, parts=parts) + dedent(more))
+        self.folder.toml(SETTINGS.format(url=self.url, parts=parts) + QUICK + dedent(more))
 
     def data(self, **selects):
         for name, select in selects.items():

@@ -20,6 +20,12 @@ from forerun.engines.spark.engine import SparkEngine
 # The server's process group ends with the process whose id is $0, however that one ends.
 _TIED = '(while kill -0 "$0"; do sleep 1; done; kill -KILL 0) & exec "$@"'
 _LIGHT = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+FEW_ROWS = {
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.codegen.wholeStage": "false",
+}
+"""Compiling a statement and planning it again take longer than running it."""
 
 
 def spark_home():
@@ -75,6 +81,7 @@ def connect_server(folder, owner=None):
         "spark.connect.grpc.binding.port": port,
         "spark.driver.extraJavaOptions": f"{_LIGHT} -Djava.io.tmpdir={folder}",
         "spark.driver.memory": "2g",
+        "spark.sql.artifact.isolation.enabled": "false",  # or each session compiles its code and starts Python anew
         "spark.sql.catalogImplementation": "in-memory",
         "spark.sql.shuffle.partitions": 2,
         "spark.ui.enabled": "false",
@@ -109,7 +116,7 @@ def spark_url(tmp_path_factory, worker_id):
 
 
 def engine(url, scratch, options=None):
-    return SparkEngine("lake", url, "Europe/Rome", options or {}, scratch)
+    return SparkEngine("lake", url, "Europe/Rome", FEW_ROWS | (options or {}), scratch)
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ from forerun.optimize.matrices import lookups
 pytestmark = pytest.mark.server
 
 POINTS = """
-SELECT i AS id, i % 7 AS shop, sin(i) + 1e6 AS far, cos(3 * i) AS a, i % 11 / 5 AS b, (sin(5 * i) + a > 0)::INT AS bought
+SELECT i AS id, i % 7 AS shop, sin(i) + 1e6 AS far, cos(3 * i) AS a, i % 11 / 5 AS b,
+    (sin(5 * i) + a > 0)::INT AS bought
 FROM range(600) AS t(i)
 """
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from forerun.engines.arrow import INCOMING, offer
 from forerun.engines.python.functions import Function
+from forerun.engines.python.interrupts import Interrupts
 from forerun.engines.python.signature import Signature
 from forerun.engines.python.workers import Setting, Workers
 from forerun.engines.spark import client, values
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 def _call(types: Sequence[str], bench: Bench, signature: Signature, batches: Iterator[Any]) -> Iterator[pa.Array]:
     """A batch is a tuple of arrays: whether each row counts, then the arguments."""
     connection = bench.connection
-    function = Function(signature, connection, Workers(1, None))
+    function = Function(signature, connection, Workers(1, None), Interrupts())
     schema = values.arrow_schema([signature.result], connection)
     names = numbered(len(types) + 1)
     args = ", ".join(f"CAST({name} AS {type})" for name, type in zip(names[1:], types, strict=True))
