@@ -29,19 +29,19 @@ def test_functions_give_what_they_give_here(lake):
         import pyarrow.compute as pc
 
         @fr.function
-        def shout(word: str, times: int | None) -> str:
+        def shout(word: str) -> str:
             import suffixes
-            return word.upper() + suffixes.LATE * (9 if times is None else times)
+            return word.upper() + suffixes.LATE
 
         @fr.function
-        def wall_clock(moment: datetime.datetime, day: datetime.date) -> str:
-            return f"{moment} {day}"
+        def next_day(day: datetime.date | None) -> datetime.date:
+            return day + datetime.timedelta(1) if day else datetime.date.min
 
         @fr.function(returns="VARCHAR")
-        def described(values: pa.Array) -> pa.Array:
-            return pc.binary_join_element_wise(values.cast(pa.string()), str(values.type), " ")
+        def described(values: pa.Array, others: pa.Array) -> pa.Array:
+            return pc.binary_join_element_wise(values.cast(pa.string()), f"{values.type} {others.type}", " ")
     """)
-    lake.folder.steps(out="select id, shout(word, k), wall_clock(moment, day), described(moment) from events")
+    lake.folder.steps(out="select id, shout(word), next_day(if(k > 0, day, null)), described(moment, amount) from events")
     lake.agrees()
     assert len(lake.functions) == 3
 

@@ -13,6 +13,7 @@ from forerun.plan.nodes import Node, Query
 from forerun.plan.properties import depends_on_order
 from forerun.plan.traverse import everything, replaced, stamp, walk
 from forerun.project.definition import Step
+from forerun.project.sources import listing
 from forerun.project.workflows import Workflow
 from forerun.run.relations import Relations, query_of
 from forerun.run.scope import setup_of
