@@ -39,6 +39,10 @@ def test_sums_and_rows_are_computed_in_blocks(lake):
             return y[y[:, 0] > 0.99999].min(axis=0, keepdims=True)
 
         @fr.step
+        def totals(points: fr.Table):
+            return points.to_sparse("id", "shop", "b").sum(axis=0)
+
+        @fr.step
         def in_order(points: fr.Table):
             return points.to_matrix(["a", "b"], key="id")[:3]
 
@@ -47,7 +51,7 @@ def test_sums_and_rows_are_computed_in_blocks(lake):
             return np.median(points.to_matrix(["a", "b"]), axis=0)
     """)
     lake.agrees(1e-7)
-    assert lake.steps == {"whitened", "extremes"}
+    assert lake.steps == {"whitened", "extremes", "totals"}
     assert any(node.is_sum for node in lake.nodes) and any(node.streams for node in lake.nodes)
 
 

@@ -96,9 +96,8 @@ def test_code_that_reads_something_else_there_runs_here(lake, monkeypatch):
 
 def test_workers_without_forerun_are_reported(lake, tmp_path):
     (tmp_path / "forerun.py").write_text("raise ModuleNotFoundError(\"No module named 'forerun'\")")
-    (python := tmp_path / "python").write_text(
-        f'#!/bin/sh\nPYTHONPATH={tmp_path}:$PYTHONPATH exec {sys.executable} "$@"'
-    )
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path}:$PYTHONPATH exec {sys.executable} "$@"')
     python.chmod(0o755)
     lake.toml(f'"spark.sql.execution.pyspark.python" = "{python}"')
     lake.python("@fr.function\ndef twice(n: int) -> int:\n    return 2 * n")

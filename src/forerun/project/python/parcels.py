@@ -27,13 +27,13 @@ from forerun.project.python.watching import Reads, Watcher
 _one_thread = threading.Lock()
 
 
-def _packed(code: object, modules: Modules) -> bytes:
+def _own(modules: Modules) -> set[ModuleType]:
+    loaded = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    return {module for module in loaded if vars(module).get("__file__") in modules.loaded}
+
+
+def _packed(code: object, own: set[ModuleType]) -> bytes:
     """With the values of its globals where they can be pickled, so that what a module read as it loaded comes too."""
-    own = {
-        module
-        for module in list(sys.modules.values())
-        if getattr(module, "__dict__", {}).get("__file__") in modules.loaded
-    }
     with _one_thread, suppress(Exception), ExitStack() as stack:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
@@ -56,10 +56,11 @@ class Parcel(Loader):
     """Its modules keep the paths that they have here, so errors and reads name the user's own files."""
 
     def __init__(self, code: object, modules: Modules, files: Sequence[str]) -> None:
-        self.root, self._code = modules.root, _packed(code, modules)
-        paths = _importable(modules, files)
+        own, paths = _own(modules), _importable(modules, files)
+        self.root, self._code = modules.root, _packed(code, own)
         self._sources = {str(path): path.read_bytes() for path in paths}
-        full = [module_name(path.relative_to(self.root).as_posix()).split(".") for path in paths]
+        dotted = [*(module_name(modules.shown(path)) for path in paths), *(module.__name__ for module in own)]
+        full = [name.split(".") for name in dotted]
         names = {".".join(parts[: at + 1]) for parts in full for at in range(len(parts))} | {p.stem for p in paths}
         self._located = {name: found for name in names if (found := modules.locate(name))}
         self._imported: dict[str, ModuleType] = {}
