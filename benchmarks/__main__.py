@@ -13,6 +13,7 @@ import psutil
 
 import forerun
 from benchmarks import (
+    campaign,
     engines,
     experiments,
     generated,
@@ -23,6 +24,7 @@ from benchmarks import (
     peaks,
     peaks8,
     regenerated,
+    star,
     tpcds,
     tpch,
 )
@@ -40,6 +42,8 @@ BENCHMARKS = {
     "tpch": tpch,
     "mixed": mixed,
     "engines": engines,
+    "campaign": campaign,
+    "star": star,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 

@@ -16,13 +16,15 @@ from forerun.optimize.matrices import lookups
 pytestmark = pytest.mark.server
 
 POINTS = """
-SELECT i AS id, i % 7 AS shop, sin(i) + 1e6 AS far, cos(3 * i) AS a, i % 11 / 5 AS b, (sin(5 * i) + a > 0)::INT AS bought
+SELECT i AS id, i % 7 AS shop, sin(i) + 1e6 AS far, cos(3 * i) AS a, i % 11 / 5 AS b,
+    (sin(5 * i) + a > 0)::INT AS bought
 FROM range(600) AS t(i)
 """
 
 
 def test_sums_and_rows_are_computed_in_blocks(lake):
     lake.data(points=POINTS)
+    lake.toml(parts=2)
     lake.python("""
         @fr.step
         def whitened(points: fr.Table):
@@ -37,6 +39,10 @@ def test_sums_and_rows_are_computed_in_blocks(lake):
             return y[y[:, 0] > 0.99999].min(axis=0, keepdims=True)
 
         @fr.step
+        def totals(points: fr.Table):
+            return points.to_sparse("id", "shop", "b").sum(axis=0)
+
+        @fr.step
         def in_order(points: fr.Table):
             return points.to_matrix(["a", "b"], key="id")[:3]
 
@@ -45,7 +51,7 @@ def test_sums_and_rows_are_computed_in_blocks(lake):
             return np.median(points.to_matrix(["a", "b"]), axis=0)
     """)
     lake.agrees(1e-7)
-    assert lake.steps == {"whitened", "extremes"}
+    assert lake.steps == {"whitened", "extremes", "totals"}
     assert any(node.is_sum for node in lake.nodes) and any(node.streams for node in lake.nodes)
 
 
@@ -115,13 +121,14 @@ def test_the_sensors_principal_components_on_a_standalone_cluster(folder, spark_
     shutil.copytree(example / "steps", folder.root / "steps")
     prepare(folder.root / "data")
     light = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-    (lake := Lake(folder, spark_cluster, monkeypatch)).toml(f"""
-[engines.lake.options]
+    (lake := Lake(folder, spark_cluster, monkeypatch)).toml(
+        f"""
 "spark.executor.memory" = "512m"
 "spark.executor.extraJavaOptions" = "{light}"
 "spark.driver.extraJavaOptions" = "{light}"
-"spark.sql.shuffle.partitions" = 2
 {(example / "forerun.toml").read_text()}
-""")
+""",
+        parts=2,
+    )
     lake.agrees(1e-7)
     assert any(node.is_sum for node in lake.nodes) and any(node.streams for node in lake.nodes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from forerun.engines.arrow import INCOMING, offer
 from forerun.engines.python.functions import Function
+from forerun.engines.python.interrupts import Interrupts
 from forerun.engines.python.signature import Signature
 from forerun.engines.python.workers import Setting, Workers
 from forerun.engines.spark import client, values
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 def _call(types: Sequence[str], bench: Bench, signature: Signature, batches: Iterator[Any]) -> Iterator[pa.Array]:
     """A batch is a tuple of arrays: whether each row counts, then the arguments."""
     connection = bench.connection
-    function = Function(signature, connection, Workers(1, None))
+    function = Function(signature, connection, Workers(1, None), Interrupts())
     schema = values.arrow_schema([signature.result], connection)
     names = numbered(len(types) + 1)
     args = ", ".join(f"CAST({name} AS {type})" for name, type in zip(names[1:], types, strict=True))
@@ -40,6 +41,20 @@ def _call(types: Sequence[str], bench: Bench, signature: Signature, batches: Ite
         except duckdb.Error as error:
             raise function.error or error from None
         yield values.conformed(result, schema).column(0).combine_chunks()
+
+
+def _batch_by_batch(entry: Callable[[Iterator[Any]], Iterator[Any]]) -> Callable[..., Any]:
+    """Spark would start a process for each function that takes an iterator, and starts one for all of these."""
+    waiting: list[Any] = []
+    started: list[Iterator[Any]] = []
+
+    def call(*columns: Any) -> Any:
+        waiting.append(columns)
+        if not started:
+            started.append(entry(iter(waiting.pop, None)))
+        return next(started[0])
+
+    return call
 
 
 class Calls:
@@ -65,5 +80,5 @@ class Calls:
             if self._registered.get(name) != (self._jobs.edition, signature):
                 parcel = self._jobs.pack(signature, f"function {signature.name}", setting)
                 entry = self._jobs.entry(partial(_call, [arg.type for arg in call.args]), parcel)
-                client.register(spark, name, entry, schema_there([call.type])[0].dataType)
+                client.register(spark, name, _batch_by_batch(entry), schema_there([call.type])[0].dataType)
                 self._registered[name] = self._jobs.edition, signature
