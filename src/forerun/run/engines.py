@@ -76,7 +76,7 @@ class Engines:
                     path = spec.path if "://" in spec.path else str(self._project.root / spec.path)
                     self._described[key] = engine.describe_files(path)
                 else:
-                    self._described[key] = engine.describe(spec.table or "", spec.columns)
+                    self._described[key] = engine.describe(spec.table or "", declared_types(source))
         return self._described[key]
 
     def version(self, engine: str, table: str) -> str:
@@ -93,8 +93,22 @@ class Engines:
         """What has happened to a table since forerun wrote it."""
         if table.engine not in self._project.settings.engines:
             return f"engine {table.engine} has left the project"
+        if not table.version:
+            return f"the run that wrote {table} did not finish"
         version = self.version(table.engine, table.table)
-        return "" if version and version == table.version else f"{table} {'was changed' if version else 'is missing'}"
+        return "" if version == table.version else f"{table} {'was changed' if version else 'is missing'}"
+
+
+def declared_types(source: Source) -> dict[str, str]:
+    """The source's `columns`, spelled as engines expect them."""
+    if not (columns := source.spec.columns):
+        return {}
+    import duckdb
+
+    from forerun.project.sources import widening
+
+    with duckdb.connect() as connection:
+        return {name: widening.declared(connection, source.name, name, text) for name, text in columns.items()}
 
 
 @contextmanager

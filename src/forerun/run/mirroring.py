@@ -14,7 +14,7 @@ from forerun.frames import blamed
 from forerun.project.definition import Source
 from forerun.project.elsewhere import expanded
 from forerun.project.sources.listing import SourceFile
-from forerun.run.engines import blaming
+from forerun.run.engines import blaming, declared_types
 from forerun.sql import quoting
 from forerun.store.cache import key_of, make_folder
 
@@ -74,7 +74,7 @@ def mirrored(context: Context, source: Source) -> tuple[SourceFile, ...] | None:
     if not isinstance(engine, Mirroring):
         return (_listed(_of_kind(context, source, folder)),)
     with blaming(context.project, "sources", source.name), context.engine.working() as connection:
-        paths = engine.mirror(spec.table or "", folder, connection, spec.columns)
+        paths = engine.mirror(spec.table or "", folder, connection, declared_types(source))
     if not paths:  # the columns have to come from somewhere
         schema = context.engines.describe(source).schema
         if not (empty := folder.with_name(f"empty-{key_of(schema)}.parquet")).exists():

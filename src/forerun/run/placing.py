@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -51,6 +52,13 @@ def _tariff(context: Context, name: str) -> Tariff:
     return Tariff(speeds_of(context, name), cores, memory, rate, toll)
 
 
+def _asked_for(context: Context) -> set[str | None]:
+    """The engines to which the call or a selected step is pinned."""
+    project = context.project
+    selected = project.upstream(key for workflow in context.workflows for key in workflow.outputs)
+    return {context.options.engine, *(step.settings.engine for key, step in project.steps.items() if key in selected)}
+
+
 def usable_engines(context: Context) -> list[str]:
     """One whose variables are not set is left out, unless something asks for it by name."""
     names = []
@@ -58,7 +66,7 @@ def usable_engines(context: Context) -> list[str]:
         try:
             names.append(context.engines[name].name)
         except ProjectError:
-            if name in context.named_engines:
+            if name in _asked_for(context):
                 raise
     return names
 
@@ -87,8 +95,9 @@ def geography_of(relations: Relations, as_written: bool, staying: Mapping[Node, 
     context = relations.context
     pins = {key: step.settings.engine for key, step in context.project.steps.items()}
     forced = LOCAL if as_written else context.options.engine
+    connected = _asked_for(context) | {engine for engine, _ in relations.remote.values()}
     sites = {
-        name: _site(relations, context.engines[name], name in context.named_engines) for name in usable_engines(context)
+        name: _site(relations, context.engines[name], name in connected) for name in usable_engines(context)
     }
     if "python" in vars(relations):
         relations.python.offer([each for name in sites if isinstance(each := context.engines[name], RunsPython)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,11 +17,12 @@ from forerun.plan.traverse import walk
 from forerun.project.change_log import latest_rows
 from forerun.project.config import FILE_NAME
 from forerun.project.definition import Source
-from forerun.project.sources import listing, widening
+from forerun.project.sources import listing
 from forerun.project.sources.load import SourceData, load
 from forerun.project.sources.spec import SourceSpec
 from forerun.run.ahead import Ahead
 from forerun.run.context import Context
+from forerun.run.engines import declared_types
 from forerun.sql import quoting
 from forerun.sql.binder import Binder, Lifted, Schema, Text, schema_of
 from forerun.store.cache import key_of
@@ -99,7 +101,10 @@ class Relations:
 
     def _view(self, relation: str, data: SourceData, source: Source) -> Query:
         self.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {data.select()}")
-        return self._declared(self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample)), source)
+        query = self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample))
+        if source.spec.engine:  # a mirror holds as text what Parquet would round
+            query = self._cast(query, dict(self.context.engines.describe(source).schema), source)
+        return self._declared(query, source)
 
     def _declared(self, query: Query, source: Source) -> Query:
         return (
@@ -115,15 +120,15 @@ class Relations:
     def _on_its_engine(self, source: Source, engine: str) -> Query:
         remote = self.context.engines.describe(source)
         query = query_of(self.elsewhere(f"source {source.name.lower()} on {engine}", source.name, engine, remote))
-        types = {
-            name: widening.declared(self.connection, source.name, name, text)
-            for name, text in source.spec.columns.items()
-        }
-        if casts := [f"CAST({quoting.name(name)} AS {type}) AS {quoting.name(name)}" for name, type in types.items()]:
-            query = self._through(
-                f"SELECT * REPLACE ({', '.join(casts)}) FROM {quoting.name(source.name)}", query, source
-            )
-        return self._declared(query, source)
+        return self._declared(self._cast(query, declared_types(source), source), source)
+
+    def _cast(self, query: Query, types: Mapping[str, str], source: Source) -> Query:
+        found = {name.lower(): type for name, type in query.schema}
+        changed = {quoting.name(name): type for name, type in types.items() if found.get(name.lower()) != type}
+        if not changed:
+            return query
+        casts = ", ".join(f"CAST({name} AS {type}) AS {name}" for name, type in changed.items())
+        return self._through(f"SELECT * REPLACE ({casts}) FROM {quoting.name(source.name)}", query, source)
 
     def elsewhere(self, relation: str, label: str, name: str, remote: Remote) -> Scan:
         """`relation` names it in plans, so it is the same in each run and holds no secret."""

@@ -11,7 +11,7 @@ from forerun.incremental.deltas import netted, signed
 from forerun.incremental.derive import Update
 from forerun.incremental.layout import FEW_ROWS, Layout, State
 from forerun.plan.moves import LOCAL
-from forerun.plan.nodes import Node, Opaque, Query, Scan
+from forerun.plan.nodes import Aggregate, Node, Opaque, Query, Scan, Unnest
 from forerun.plan.traverse import stamp, walk
 from forerun.run.lifting import Lifter
 from forerun.run.planning import STATE, Target
@@ -34,13 +34,17 @@ class Work:
         """A state stays on a cluster that holds an output of the workflow and all that the state is made from."""
         context, workflow = self.lifter.relations.context, self.lifter.workflow
         holders = set(map(self.lifter.relations.holder, leaves_of(state))) if self.lifter.relations.remote else set()
-        if (
-            len(holders) != 1
-            or (engine := holders.pop()) == LOCAL
-            or not all(map(context.engines[engine].dialect.holds, state.types))
-        ):
+        engine = holders.pop() if len(holders) == 1 else LOCAL
+        if engine == LOCAL or not all(map(context.engines[engine].dialect.holds, state.types)):
             return LOCAL
         return engine if any(context.home(workflow, key) == engine for key in workflow.outputs) else LOCAL
+
+    def would_leave_home(self, kept: Kept) -> bool:
+        """Whether its delta has to be netted or retracted in a way that only DuckDB can run."""
+        if kept.home == LOCAL or kept.action != "change":
+            return False
+        dialect = self.lifter.relations.context.engines[kept.home].dialect
+        return any(isinstance(node, Aggregate | Unnest) and not dialect.supports(node) for node in walk([kept.new]))
 
     def add(self, key: str, kept: Kept, query: Query, is_rewritten: bool) -> None:
         """`query` gives all its new rows. A table that has lost as many rows as it holds is compacted."""
@@ -90,6 +94,9 @@ class StateKeeper:
         if basis and was:
             rewrite = (lambda node: self.layout.over_views(node, lambda v: use(v, False))) if has_views else None
             self.updater.maintain(kept, definition, was, rewrite)
+        if work.would_leave_home(kept):
+            kept.action, kept.update, kept.new = "replace", None, self.updater.recomputed(definition)
+            kept.is_incremental, kept.share, kept.reason = False, 1, f"{kept.home} cannot apply its delta"
         if basis and kept.action == "keep":
             views = {
                 key: self.records[key]
@@ -135,6 +142,7 @@ class StateKeeper:
         key, was = (state.key, definition) if state.key in self.records else state.earlier
         record = None if self.recomputes else self.records.get(key)
         kept = Kept(leaf.label, numbered(leaf.width), record, None, self.updater.recomputed(definition), is_state=True)
+        kept.home = work.home_of(kept.new)
         kept.strategy, kept.why = state.strategy, state.why or (record.why if record else "")
         if record and record.export:
             kept.stored = relations.stored(cold.select(record.export, leaf.types), leaf.label, record.rows, leaf.schema)

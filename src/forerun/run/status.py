@@ -50,12 +50,16 @@ def status(context: Context) -> Status:
 
 
 def prune(context: Context) -> Pruned:
-    """Files written by `to` stay: they are the user's once they are written."""
+    """Files and tables written by `to` stay: they are the user's once they are written."""
     if orphans := _orphans(context):
         from forerun.store.warehouse import Commit
 
         context.open_warehouse()
         gone = Ledger(orphans).by_key()
         kept = [output for key, output in context.ledger.by_key().items() if key not in gone]
-        context.commit(context.ledger.updated(kept, {}), Commit(dropped=list(orphans)))
+        ledger = context.ledger.updated(kept, {})
+        for table in (state.away for state in context.ledger.states if state not in ledger.states):
+            if table and table.engine in context.project.settings.engines:
+                _ = context.engines[table.engine]  # the commit drops states only on the engines that are open
+        context.commit(ledger, Commit(dropped=[output for output in orphans if not output.away]))
     return Pruned(dropped=_names(orphans))

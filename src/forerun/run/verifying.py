@@ -106,7 +106,7 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
     timed = project.downstream(key for key, step in project.steps.items() if step.functions & READS_TIME)
     by_clock: dict[str | None, list[str]] = {}
     for key, result in results.items():
-        if key not in published or context.checked(published[key]).damage.endswith((GONE, "is missing")):
+        if key not in published or context.checked(published[key]).damage.endswith((GONE, "is missing", "did not finish")):
             result.verdict, result.reason = "differs", stale[key]
         elif key in volatile:
             result.verdict, result.reason = "not compared", context.inputs.unversioned(workflow, key)
@@ -126,6 +126,8 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
                 fetched = lifter.sample_now(query_of(computer.relations.published(published[key], key)), key).node
                 stored = fetched.relation if isinstance(fetched, Scan) else stored
             _compare(computer.relations.connection, tables[key], stored, results[key])
+            if context.target(workflow, key) and context.target_changes(workflow, key):
+                results[key].verdict = "differs"
             if results[key].verdict == "differs" and not results[key].reason:
                 results[key].reason = stale.get(key, "")
     context.inputs = now

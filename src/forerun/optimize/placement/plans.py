@@ -53,6 +53,10 @@ def _fetched_once(roots: Sequence[Node], geography: Geography) -> list[Node] | N
     return [fold(root, at, memo) for root in roots] if copies else None
 
 
+def _with_shared_moves(node: Node, inputs: list[Node]) -> Node:
+    return share(rebuilt(node, inputs)) if isinstance(node, Move) else rebuilt(node, inputs)
+
+
 class _Attempt:
     """`wanted` says on which engine each root is to be stored."""
 
@@ -91,12 +95,10 @@ class _Attempt:
             return Placement([], inf, words)
         memo, roots = dict[str, Node](), list[Node]()
         for name, each in placed.items():
-            tree = stamp(Pruner().whole(each.node), each.node.step)
-            node = fold(
-                tree, lambda n, inputs: share(rebuilt(n, inputs)) if isinstance(n, Move) else rebuilt(n, inputs), memo
-            )
+            node = fold(stamp(Pruner().whole(each.node), each.node.step), _with_shared_moves, memo)
             if isinstance(name, Shared):
-                memo[name.fingerprint] = share(node)
+                is_stored = isinstance(each.node, Scan) and self._placer.homes[name] != LOCAL
+                memo[name.fingerprint] = node if is_stored else share(node)
             else:
                 engine = self._roots[name][1]
                 roots.append(node if engine == LOCAL else Move(node, engine, engine, step=node.step))
@@ -122,9 +124,8 @@ def _attempts(
         return
     if once := _fetched_once(roots, geography):
         yield attempt(once, needed, "with each table that is read several times fetched once")
-    optional = [e for e in geography.sites if e not in needed and pricing.starting(e, paid=True) < plain.cost][
-        :_MOST_OPTIONAL
-    ]
+    idle = (engine for engine in geography.sites if engine not in needed)
+    optional = [engine for engine in idle if pricing.starting(engine, paid=True) < plain.cost][:_MOST_OPTIONAL]
     for count in range(len(optional)):
         for more in combinations(optional, count + 1):
             yield attempt(roots, {*needed, *more}, f"also starting {' and '.join(more)}")
@@ -138,21 +139,12 @@ def place(
     roots: Sequence[Node], wanted: Sequence[str], geography: Geography, pricing: Pricing, is_free: bool
 ) -> tuple[Placement, Placement | None]:
     """The cheapest placement, and the next one that differs. Unless `is_free`, the pins decide."""
-    nodes = list(walk(roots))
-    needed = {*wanted, *(geography.holder(n) if isinstance(n, Scan) else geography.pin(n) or LOCAL for n in nodes)} - {
-        LOCAL
-    }
+    asked = (geography.holder(node) if isinstance(node, Scan) else geography.pin(node) for node in walk(roots))
+    needed = {*wanted, *filter(None, asked)} - {LOCAL}
     found = sorted(_attempts(roots, wanted, geography, pricing, needed, is_free), key=lambda each: each.cost)
     if not found[0].roots:
-        types = {
-            t
-            for root, e in zip(roots, wanted, strict=True)
-            if e != LOCAL
-            for t in root.types
-            if not geography.sites[e].holds(t)
-        }
-        raise ProjectError(
-            f"the engine of a target has no type for {', '.join(sorted(types))}", hint="cast the column to another"
-        )
+        away = [(root, geography.sites[engine]) for root, engine in zip(roots, wanted, strict=True) if engine != LOCAL]
+        lacking = ", ".join(sorted({type for root, site in away for type in root.types if not site.holds(type)}))
+        raise ProjectError(f"the engine of a target has no type for {lacking}", hint="cast the column to another")
     best, other = found[0], next((each for each in found if each.roots and each.roots != found[0].roots), None)
     return best._replace(cost=best.cost % OFF_ITS_PIN), other if other and other.cost < OFF_ITS_PIN else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forerun.cost.engines import Pricing
-from forerun.optimize.forest import shared_in
+from forerun.optimize.forest import share, shared_in
 from forerun.optimize.placement import variants
 from forerun.optimize.rule import Rewrite, Trail
 from forerun.optimize.rules.aggregates import aggregate_before_join, aggregate_before_union
@@ -70,7 +70,7 @@ class Placer:
     def stored(self, node: Node, engine: str) -> Placed | None:
         """With its rows in a table there."""
         placed = self.streamed(node, engine)
-        if placed is None or isinstance(placed.node, Move | Shared):
+        if placed is None or isinstance(placed.node, Move | Shared) or (engine != LOCAL and isinstance(node, Scan) and placed.node == node):
             return placed
         if engine != LOCAL and not (self._geography.sites[engine].can_keep() and node.width):
             return None
@@ -94,7 +94,8 @@ class Placer:
             rows, limit = self._pricing.model.rows(node), site.most_sent_rows()
             if not all(map(site.holds, node.types)) or (limit is not None and rows > _SURELY_SENT_SHARE * limit):
                 return None
-        moved: Node = Move(placed.node if node.width else Project(placed.node, (TRUE,)), source, target, step=node.step)
+        sent = share(placed.node) if isinstance(placed.node, Foreign) else placed.node
+        moved: Node = Move(sent if node.width else Project(sent, (TRUE,)), source, target, step=node.step)
         cost = placed.cost + self._pricing.moving(node, source, target, paid=True)
         return Placed(cost, moved if node.width else Project(moved, ()), placed.trail)
 
