@@ -2,14 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-local test-servers lint setup
 
 demo: $(READY)
 	@$(BIN)/python examples/flights/prepare.py
 	@$(BIN)/python examples/flights/demo.py
 
-test: $(READY)
-	$(BIN)/pytest -n 2 -m "not slow"
+test: test-local test-servers
+
+test-local: $(READY)
+	$(BIN)/pytest -n 2 -rfEs -m "not slow and not server"
+
+# Without PostgreSQL or Java, the tests that need it are skipped and say so. In CI they fail.
+test-servers: $(READY)
+	-@tests/install-servers
+	$(BIN)/pytest -n 2 -rfEs -m "not slow and server"
 
 lint: $(READY)
 	$(BIN)/ruff check .

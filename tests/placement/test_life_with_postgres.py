@@ -72,7 +72,9 @@ def test_a_lost_connection_leaves_the_target_whole_and_the_next_run_mends_it(fol
     db.sql(TRANSFER)
     own = f"datname = '{db.name}' AND application_name = 'forerun'"
     with monkeypatch.context() as patch:
-        after_each(patch, method, lambda: db.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {own}"))
+        after_each(
+            patch, method, lambda: db.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {own}")
+        )
         text = folder.refusal(status=1)
     assert ('engine "shop"' in text, "connection" in text, PASSWORD in text) == (True, True, False)
     assert db.sql("TABLE mart.balance") == ["50|50"]

@@ -144,7 +144,7 @@ def test_a_pin_and_prices_move_the_work(folder, db):
     )
     window = lambda toml: next(
         n.engine for n in folder.toml(toml).project.explain().after.nodes if n.operator == "window"
-    )  # noqa: E731
+    )
     assert window(TOML.replace("[sources", "move_price = 1000\n[sources")) == "shop"
     assert window(TOML + "[engines.duckdb]\nprice = 1e6") == "shop"
     assert "in money" in folder.cli("explain").stdout

@@ -96,9 +96,7 @@ def geography_of(relations: Relations, as_written: bool, staying: Mapping[Node, 
     pins = {key: step.settings.engine for key, step in context.project.steps.items()}
     forced = LOCAL if as_written else context.options.engine
     connected = _asked_for(context) | {engine for engine, _ in relations.remote.values()}
-    sites = {
-        name: _site(relations, context.engines[name], name in connected) for name in usable_engines(context)
-    }
+    sites = {name: _site(relations, context.engines[name], name in connected) for name in usable_engines(context)}
     if "python" in vars(relations):
         relations.python.offer([each for name in sites if isinstance(each := context.engines[name], RunsPython)])
     return Geography(

@@ -106,7 +106,9 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
     timed = project.downstream(key for key, step in project.steps.items() if step.functions & READS_TIME)
     by_clock: dict[str | None, list[str]] = {}
     for key, result in results.items():
-        if key not in published or context.checked(published[key]).damage.endswith((GONE, "is missing", "did not finish")):
+        if key not in published or context.checked(published[key]).damage.endswith(
+            (GONE, "is missing", "did not finish")
+        ):
             result.verdict, result.reason = "differs", stale[key]
         elif key in volatile:
             result.verdict, result.reason = "not compared", context.inputs.unversioned(workflow, key)

@@ -70,7 +70,11 @@ class Placer:
     def stored(self, node: Node, engine: str) -> Placed | None:
         """With its rows in a table there."""
         placed = self.streamed(node, engine)
-        if placed is None or isinstance(placed.node, Move | Shared) or (engine != LOCAL and isinstance(node, Scan) and placed.node == node):
+        if (
+            placed is None
+            or isinstance(placed.node, Move | Shared)
+            or (engine != LOCAL and isinstance(node, Scan) and placed.node == node)
+        ):
             return placed
         if engine != LOCAL and not (self._geography.sites[engine].can_keep() and node.width):
             return None
