@@ -142,9 +142,11 @@ def test_a_pin_and_prices_move_the_work(folder, db):
     folder.steps(
         big="select id % 150000 as k, id, row_number() over (order by amount, id) as n from sales qualify n < 9"
     )
-    window = lambda toml: next(
-        n.engine for n in folder.toml(toml).project.explain().after.nodes if n.operator == "window"
-    )
+
+    def window(toml):
+        nodes = folder.toml(toml).project.explain().after.nodes
+        return next(node.engine for node in nodes if node.operator == "window")
+
     assert window(TOML.replace("[sources", "move_price = 1000\n[sources")) == "shop"
     assert window(TOML + "[engines.duckdb]\nprice = 1e6") == "shop"
     assert "in money" in folder.cli("explain").stdout

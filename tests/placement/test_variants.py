@@ -21,7 +21,8 @@ STEPS = {
     "join_where_the_tables_are": """
         select id, note, tag from sales join stores using (store) join tagged using (customer) where region = 'r7'""",
     "send_keys_to_large_table": "select id, note, tag from sales join picked using (customer)",
-    "filter_there_as_far_as_possible": "select id from sales where customer < 9 and md5(reverse(note)) similar to 'a.*'",
+    "filter_there_as_far_as_possible": """
+        select id from sales where customer < 9 and md5(reverse(note)) similar to 'a.*'""",
 }
 
 

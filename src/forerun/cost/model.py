@@ -183,15 +183,13 @@ class CostModel:
 
     def held(self, node: Node) -> float:
         """The bytes of its own hash tables or sort."""
-        held = (
-            node.inputs
-            if isinstance(node, Join | SidedJoin)
-            else [node]
-            if isinstance(node, Aggregate | Window)
-            else []
-        )
-        sizes = sorted(self.rows(each) * words(each.types) * _BYTES_PER_HELD_WORD for each in held)
-        return sum(sizes[:-1] if len(sizes) > 1 else sizes)
+
+        def size(each: Node) -> float:
+            return self.rows(each) * words(each.types) * _BYTES_PER_HELD_WORD
+
+        if isinstance(node, Join | SidedJoin):
+            return sum(sorted(map(size, node.inputs))[:-1])
+        return size(node) if isinstance(node, Aggregate | Window) else 0
 
     def own_cost(self, node: Node) -> float:
         """Seconds for this node alone, by its estimated work."""

@@ -33,20 +33,12 @@ def check_engines(config: Config) -> None:
     settings = config.settings
 
     def known(name: str | None, *keys: str, may_be_local: bool = False) -> None:
-        if (
-            name is not None
-            and (name not in settings.engines or name == LOCAL)
-            and not (may_be_local and name == LOCAL)
-        ):
-            hint = (
-                did_you_mean(name, settings.engines.keys() - {LOCAL})
-                or "declare it under [engines.NAME], with a type and a url"
-            )
-            raise config.error(
-                f'no engine named "{name}"' if name != LOCAL else "this needs another engine than duckdb",
-                *keys,
-                hint=hint,
-            )
+        others = settings.engines.keys() - {LOCAL}
+        if name is None or name in others or (may_be_local and name == LOCAL):
+            return
+        message = "this needs another engine than duckdb" if name == LOCAL else f'no engine named "{name}"'
+        hint = did_you_mean(name, others) or "declare it under [engines.NAME], with a type and a url"
+        raise config.error(message, *keys, hint=hint)
 
     for name, engine in settings.engines.items():
         if (name == LOCAL) != (engine.type in (None, LOCAL)) or (name != LOCAL and not engine.url):

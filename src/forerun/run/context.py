@@ -197,14 +197,11 @@ class Context:
         from forerun.engines.protocol import Cluster
 
         sources, target = self.project.sources, self.target(workflow, key)
-        holders = (
-            {sources[each].spec.engine for each in self.project.upstream([key]) if each in sources} if target else None
-        )
-        return (
-            target.engine
-            if target and holders == {target.engine} and isinstance(self.engines[target.engine], Cluster)
-            else LOCAL
-        )
+        if not target:
+            return LOCAL
+        holders = {sources[each].spec.engine for each in self.project.upstream([key]) if each in sources}
+        is_there = holders == {target.engine} and isinstance(self.engines[target.engine], Cluster)
+        return target.engine if is_there else LOCAL
 
     def target_changes(self, workflow: Workflow, key: str) -> str:
         """Why an output's table on another engine has to be written again, if it has."""

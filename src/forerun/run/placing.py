@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _HOUR = 3600
 _GIGABYTE = 1e9
+_SURELY_TAKEN_ROWS = 200_000
+"""Until a run connects to a database, it counts on no more than a read-only account can do."""
 
 
 def speeds_of(context: Context, name: str) -> Speeds:
@@ -81,9 +83,9 @@ def _site(relations: Relations, engine: Engine, is_connected: bool) -> Site:
             return engine.dialect.supports(node)
         return isinstance(engine, RunsPython) and engine.takes(node, _body(relations, node), is_pinned)
 
-    if is_connected:
+    if is_connected or isinstance(engine, Cluster):
         return Site(supports, engine.dialect.holds, lambda: engine.can_keep, lambda: engine.most_sent_rows)
-    return Site(supports, engine.dialect.holds, lambda: True, lambda: None)
+    return Site(supports, engine.dialect.holds, lambda: False, lambda: _SURELY_TAKEN_ROWS)
 
 
 def _body(relations: Relations, node: Node) -> Any:

@@ -97,8 +97,8 @@ class _Attempt:
         for name, each in placed.items():
             node = fold(stamp(Pruner().whole(each.node), each.node.step), _with_shared_moves, memo)
             if isinstance(name, Shared):
-                is_stored = isinstance(each.node, Scan) and self._placer.homes[name] != LOCAL
-                memo[name.fingerprint] = node if is_stored else share(node)
+                # On another engine it is a table there already, or a move that makes one.
+                memo[name.fingerprint] = share(node) if self._placer.homes[name] == LOCAL else node
             else:
                 engine = self._roots[name][1]
                 roots.append(node if engine == LOCAL else Move(node, engine, engine, step=node.step))

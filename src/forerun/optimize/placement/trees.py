@@ -70,11 +70,9 @@ class Placer:
     def stored(self, node: Node, engine: str) -> Placed | None:
         """With its rows in a table there."""
         placed = self.streamed(node, engine)
-        if (
-            placed is None
-            or isinstance(placed.node, Move | Shared)
-            or (engine != LOCAL and isinstance(node, Scan) and placed.node == node)
-        ):
+        if placed is None or isinstance(placed.node, Move | Shared):
+            return placed
+        if engine != LOCAL and isinstance(placed.node, Scan):
             return placed
         if engine != LOCAL and not (self._geography.sites[engine].can_keep() and node.width):
             return None
@@ -116,9 +114,8 @@ class Placer:
 
     def _on(self, node: Node, engine: str) -> Placed | None:
         if isinstance(node, Scan | Shared):
-            return (
-                Placed(self._pricing.computing(node, engine, paid=True), node) if engine in self.where(node) else None
-            )
+            is_there = engine in self.where(node)
+            return Placed(self._pricing.computing(node, engine, paid=True), node) if is_there else None
         pin, sites = self._geography.pin(node), self._geography.sites
         if engine != LOCAL and not sites[engine].supports(node, pin == engine):
             return None
@@ -130,10 +127,8 @@ class Placer:
             cost += OFF_ITS_PIN
         result = rebuilt(node, [placed.node for placed in below])
         if isinstance(node, Foreign) and engine != LOCAL:
-            result, cost = (
-                Move(result, engine, engine, step=node.step),
-                cost + self._pricing.moving(node, engine, engine, True),
-            )
+            result = Move(result, engine, engine, step=node.step)
+            cost += self._pricing.moving(node, engine, engine, paid=True)
         return Placed(cost, result, tuple(placed.trail for placed in below))
 
     def _varied(self, node: Node) -> list[tuple[Node, str]]:
