@@ -12,6 +12,7 @@ def test_spark_does_not_start_where_the_plan_does_not_use_it(folder, monkeypatch
     folder.toml(SPARK + '[engines.shop]\ntype = "postgres"\nurl = "${NOT_SET}"').steps(
         total="select sum(id) from orders"
     )
+    assert folder.project.check().steps == 1
     assert list(folder.run()) == ["total"]
     assert folder.project.explain().placements[0].choice == "all on duckdb"
     assert "lake" in {node.engine for node in folder.project.explain(engine="lake").after.nodes}

@@ -48,12 +48,16 @@ def test_what_starts_and_ends_on_the_cluster_stays_there_with_its_state(folder, 
     assert len(folder.project.status().states) == 1
     assert sorted(folder.project.query("select kind, n from totals").to_list()) == there()
     assert folder.project.verify().ok
-    (lake.folder / "1.parquet").unlink()
-    folder.run()
-    assert sum(n for _, n in there()) == 1000
-    folder.toml(lake.toml)
-    assert "no longer goes to" in folder.run()["totals"]
-    assert len(folder.rows("totals")) == 3
+    (step := folder.root / "steps/totals.sql").rename(step.with_stem("renamed"))
+    assert folder.toml(lake.toml).project.prune().dropped == ["main.totals"]
+    assert (folder.project.status().states, len(there())) == ([], 3)
+
+
+def test_an_output_comes_home_when_it_loses_its_target(folder, lake):
+    folder.toml(lake.toml + f'[steps.few]\nto = {{ engine = "lake", table = "{lake.table}" }}')
+    folder.steps(few="select id from events where id < 3").run()
+    assert "no longer goes to" in folder.toml(lake.toml).run()["few"]
+    assert len(folder.rows("few")) == 3
 
 
 def test_local_and_cluster_data_meet_and_a_target_gets_the_result(folder, lake, spark):  # noqa: F811
