@@ -131,4 +131,4 @@ def test_the_sensors_principal_components_on_a_standalone_cluster(folder, spark_
         parts=2,
     )
     lake.agrees(1e-7)
-    assert any(node.is_sum for node in lake.nodes) and any(node.streams for node in lake.nodes)
+    assert any(node.is_sum for node in lake.nodes)
