@@ -41,7 +41,9 @@ def test_functions_give_what_they_give_here(lake):
         def described(values: pa.Array, others: pa.Array) -> pa.Array:
             return pc.binary_join_element_wise(values.cast(pa.string()), f"{values.type} {others.type}", " ")
     """)
-    lake.folder.steps(out="select id, shout(word), next_day(if(k > 0, day, null)), described(moment, amount) from events")
+    lake.folder.steps(
+        out="select id, shout(word), next_day(if(k > 0, day, null)), described(moment, amount) from events"
+    )
     lake.agrees()
     assert len(lake.functions) == 3
 

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.server, test_tpc.pytestmark]
 
 SAMPLE = [f"ds{number:02}" for number in range(5, 100, 9)]
 """All 99 take Spark too long for each commit: `python -m benchmarks engines spark` runs them."""
-LEAST_WHOLE = {"h": 20 / 22, "ds": 0.7}
+LEAST_WHOLE = {"h": 20 / 22, "ds": 0.8}
 
 
 @pytest.mark.parametrize("name", ["h", "ds"])

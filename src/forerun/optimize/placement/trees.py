@@ -21,6 +21,8 @@ OFF_ITS_PIN = 1e9
 """What a node costs that could run where it is pinned, and does not."""
 _MOST_VARIANTS = 300
 _WORTH_VARYING_SECONDS = 0.02
+_VARYING_SECONDS = 0.01
+"""What another form of a node has to save, so that a tie goes to the plain one."""
 _SURELY_SENT_SHARE = 0.5
 
 
@@ -108,8 +110,9 @@ class Placer:
             options = self._options[key] = {e: placed for e in self.engines if (placed := self._on(node, e))}
             for variant, rule in self._varied(node):
                 for engine, placed in self._computed(variant).items():
-                    if engine not in options or placed.cost < options[engine].cost:
-                        options[engine] = placed._replace(trail=(Rewrite(rule, node.step), placed.trail))
+                    cost = placed.cost + _VARYING_SECONDS
+                    if engine not in options or cost < options[engine].cost:
+                        options[engine] = Placed(cost, placed.node, (Rewrite(rule, node.step), placed.trail))
         return self._options[key]
 
     def _on(self, node: Node, engine: str) -> Placed | None:
