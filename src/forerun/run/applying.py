@@ -161,9 +161,10 @@ def applied(
     given, schemas = _digest(operator, arguments), [forms.query.schema for forms in inputs]
     declared, declares_all = operator.declared(schemas, arguments)
     node = _node(session, operator, inputs, given)
+    depth = session.depth + 1  # `call` is sent to other machines, so it must not hold the session
 
     def call(*frames: Any) -> Any:
-        with using(session.depth + 1):
+        with using(depth):
             return operator.code(**dict(zip(operator.inputs, frames, strict=True)), **arguments)
 
     kinds: Any = tuple(operator.inputs.values())
