@@ -29,18 +29,17 @@ def db(shop, folder, monkeypatch):  # noqa: F811
 
 
 def moved(folder, **options):
-    """The rows that each move carried, by the engine that they left."""
-    plan = folder.project.explain(analyze=True, **options).after
-    return [(node.engine, node.rows) for node in plan.nodes if node.operator == "move"]
+    """The rows that each statement on the server gave."""
+    fragments = folder.project.explain(analyze=True, **options).fragments
+    return [fragment.actual_rows for fragment in fragments if fragment.engine == "shop"]
 
 
 def test_a_selective_aggregate_runs_on_the_server_and_only_its_result_moves(folder, db):
     folder.steps(totals="select region, sum(amount) as total from sales where customer < 50 group by all order by 1")
     assert list(folder.run()) == ["totals"]
     assert folder.project.verify().ok
-    ((engine, rows),) = moved(folder)
-    assert (engine, rows < 10) == ("shop", True)
-    assert moved(folder, engine="duckdb")[0][1] > 100_000
+    assert moved(folder) == [4]
+    assert moved(folder, engine="duckdb") == [200_000]
     text = folder.cli("explain").stdout
     assert "on shop" in text
     assert "Next best: with the tables copied out first" in text
@@ -60,7 +59,7 @@ def test_a_small_file_or_its_keys_go_to_the_large_table(folder, db, monkeypatch,
     )
     folder.run()
     assert folder.project.verify().ok
-    assert max(rows for _, rows in moved(folder)) < 5000
+    assert max(moved(folder)) < 5000
 
 
 def test_a_changed_table_is_never_taken_for_unchanged(folder, db):
