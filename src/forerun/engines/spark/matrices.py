@@ -64,7 +64,7 @@ class _Program(Program):
             return self._evaluation.value(term)
 
     def steer(self, layout: Layout, total: Callable[[int, Term], Any]) -> None:
-        self._evaluation = _Steering(self._leaf, layout, total)
+        self._evaluation = _Steering(self._node.program, self._leaf, layout, total)
 
 
 class _Share(NamedTuple):
@@ -102,8 +102,10 @@ def _merged(term: Term, results: list[tuple[Array, ...]]) -> Any:
 class _Steering(Evaluation):
     """The value of a spread term is a term again, with numbers in place of whatever is small."""
 
-    def __init__(self, leaf: Callable[[Term], Any], layout: Layout, total: Callable[[int, Term], Any]) -> None:
-        super().__init__(leaf)
+    def __init__(
+        self, program: Term, leaf: Callable[[Term], Any], layout: Layout, total: Callable[[int, Term], Any]
+    ) -> None:
+        super().__init__(program, leaf)
         self._spread, self._total = layout.spread, total
 
     def _compute(self, term: Term, args: list[Any]) -> Any:
