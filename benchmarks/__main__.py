@@ -14,10 +14,12 @@ import psutil
 import forerun
 from benchmarks import (
     campaign,
+    engines,
     experiments,
     generated,
     late_returns,
     long_history,
+    mixed,
     nothing,
     peaks,
     peaks8,
@@ -38,6 +40,8 @@ BENCHMARKS = {
     "late_returns": late_returns,
     "long_history": long_history,
     "tpch": tpch,
+    "mixed": mixed,
+    "engines": engines,
     "campaign": campaign,
     "star": star,
 }

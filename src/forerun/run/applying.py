@@ -161,13 +161,15 @@ def applied(
     given, schemas = _digest(operator, arguments), [forms.query.schema for forms in inputs]
     declared, declares_all = operator.declared(schemas, arguments)
     node = _node(session, operator, inputs, given)
+    depth = session.depth + 1  # `call` is sent to other machines, so it must not hold the session
 
     def call(*frames: Any) -> Any:
-        with using(session.depth + 1):
+        with using(depth):
             return operator.code(**dict(zip(operator.inputs, frames, strict=True)), **arguments)
 
     kinds: Any = tuple(operator.inputs.values())
-    body = Body(call, kinds, operator.outputs, operator.place, declared, declares_all)
+    full_name = f"{operator.code.__module__}.{operator.name}"
+    body = Body(call, kinds, operator.outputs, operator.place, declared, declares_all, full_name, arguments)
     session.lifter.relations.python.bodies[node.version] = body
     if declares_all:
         return _lazily(node, inputs, declared)

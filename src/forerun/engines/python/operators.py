@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,6 +42,9 @@ class Body:
     declared: tuple[Schema, ...]
     """For each output, the columns whose types it has declared."""
     declares_all: bool
+    operator: str
+    """Its module and name, by which another engine may know an implementation of its own."""
+    arguments: Mapping[str, Any]
 
 
 class NoRows(CodeFailed):
