@@ -23,9 +23,13 @@ from forerun.cli.calling import (
     command,
     complain,
 )
+from forerun.errors import ProjectError
 from forerun.run import runner, status
 from forerun.run.context import opened
+from forerun.run.options import Options
 from forerun.show import progress, text
+from forerun.show.tables import printable
+from forerun.store.journal import Event
 
 _ROWS_ON_A_TERMINAL = 100
 
@@ -50,15 +54,39 @@ def init_command(call: Call) -> None:
     call.show({"folder": str(call.root), "files": files}, lines)
 
 
+def _log(event: Event) -> None:
+    click.echo(printable(text.event(event), keep="\n"), err=True)
+
+
+@main.command("serve")
+@command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8765, show_default=True, help="For the metrics; 0 takes any."
+)
+def serve_command(call: Call, port: int) -> None:
+    """Run the workflows on their schedules, until interrupted."""
+    from forerun.schedule.server import serve
+
+    serve(call.root, port, _log, lambda url: call.show({"metrics": url}, [f"serving {call.root}; metrics at {url}"]))
+
+
 @main.command("run")
 @command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE)
 @click.option("--full", is_flag=True, help="Rebuild the outputs even if nothing has changed.")
 @INCREMENTAL
-def run_command(call: Call) -> None:
+@click.option("--due", "is_due", is_flag=True, help="Do one tick of the scheduler: run what is due, and what pays to run early.")
+def run_command(call: Call, is_due: bool) -> None:
     """Bring the outputs up to date."""
-    with progress.display() as shown:
-        report = runner.run(call.root, call.options, shown)
-    call.show(report, text.run(report))
+    if is_due and call.options != Options(workflow=(), select=(), disable=()):
+        raise ProjectError("--due takes no other option but --json", hint="the schedules say what runs")
+    if is_due:
+        from forerun.schedule.server import run_due
+
+        report = run_due(call.root, _log)
+    else:
+        with progress.display() as shown:
+            report = runner.run(call.root, call.options, shown)
+    call.show(report, text.run(report) if report.outputs or not is_due else ["nothing is due"] * (not report.errors))
     for problem in report.errors:
         complain(problem)
     sys.exit(max((problem.exit_status for problem in report.errors), default=0))
@@ -67,7 +95,9 @@ def run_command(call: Call) -> None:
 @main.command("explain")
 @command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE, INCREMENTAL)
 @click.option(
-    "--stage", type=click.Choice(["lift", "rewrite", "delta", "execute"]), help="Show one stage; execute has the SQL."
+    "--stage",
+    type=click.Choice(["lift", "analyse", "rewrite", "delta", "execute"]),
+    help="Show one stage; execute has the SQL.",
 )
 @click.option("--analyze", is_flag=True, help="Run the plan, publishing nothing, and show actual rows and seconds.")
 @click.option("--format", type=click.Choice(["text", "svg", "json"]), default="text", show_default=True)
@@ -86,6 +116,7 @@ def explain_command(call: Call, stage: str | None, analyze: bool, format: str) -
 @command(WORKFLOW, PARAM, WAREHOUSE)
 @click.option("--sql", required=True, help="One SELECT.")
 @click.option("--limit", type=click.IntRange(min=0), help="Show at most so many rows. [default: 100 on a terminal]")
+@click.option("--early", is_flag=True, help="Read outputs as far as early runs have brought them.")
 def query_command(call: Call, sql: str, limit: int | None) -> None:
     """Run ad-hoc SQL over any source or step."""
     from forerun.run.querying import query, rows_of
@@ -144,10 +175,11 @@ def lineage_command(call: Call, column: str) -> None:
 
 @main.command("prune")
 @command(WAREHOUSE)
-def prune_command(call: Call) -> None:
+@click.option("--history", multiple=True, metavar="STEP", help="Drop this step's history too. It cannot be rebuilt.")
+def prune_command(call: Call, history: tuple[str, ...]) -> None:
     """Drop the tables of outputs that have left the project."""
     with opened(call.root, call.options, write=True) as context:
-        report = status.prune(context)
+        report = status.prune(context, history)
     call.show(report, text.prune(report))
 
 

@@ -14,6 +14,7 @@ from forerun.plan.foreign import Apply, Foreign, Linear
 from forerun.plan.moves import Move
 from forerun.plan.nodes import (
     Aggregate,
+    Associative,
     Filter,
     Join,
     Limit,
@@ -164,7 +165,7 @@ class Cardinalities:
                 return Size(self._statistics.relations[relation].rows, traces, (Population(relation),))
             case Values():
                 return Size(len(node.rows), unknown)
-            case Shared() | Move():
+            case Shared() | Move() | Associative():
                 return Size(*below[:3])
             case Filter(input, conditions):
                 conditions = tuple(condition for condition in conditions if not _was_tested(condition, input))

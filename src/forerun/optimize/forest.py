@@ -16,6 +16,8 @@ DEEPEST_TREE = 40
 
 PINNED = -2
 """The serial of a shared node that is never computed twice."""
+HELD = -3
+"""The serial of one that the user asks to have in memory, whole."""
 _WIDEST_FROM = 500
 
 TreeName = int | Shared

@@ -11,7 +11,7 @@ from forerun.optimize import readers
 from forerun.optimize.copies import decode_source_once, gain, scans_in
 from forerun.optimize.driver import Driver
 from forerun.optimize.exhaustive import MOST_VERSIONS, search_exhaustively
-from forerun.optimize.forest import DEEPEST_TREE, Change, Forest, TreeName, shared_in, with_sharing
+from forerun.optimize.forest import DEEPEST_TREE, HELD, Change, Forest, TreeName, shared_in, with_sharing
 from forerun.optimize.rule import RULES, Rewrite, Version, rewrites_in
 from forerun.optimize.search import MARGIN, Search
 from forerun.optimize.sharing.parts import Parts
@@ -202,6 +202,8 @@ class Optimizer:
     def _decide(self, forest: Forest, shared: Shared) -> Change:
         """How `shared` is computed, given that this is settled for all that read it."""
         body = forest.trees[shared]
+        if shared.serial == HELD:
+            return Change({})
         if readers.is_read_once(forest, shared) and not isinstance(body, Opaque):
             for change in self._options(readers.compute_in_each_reader, forest, shared):
                 if all(tree.depth <= DEEPEST_TREE for tree in change.trees.values()):
@@ -239,7 +241,7 @@ class Optimizer:
                 for version in self.driver.choices(node):
                     change = Change({name: replaced(tree, {node: version.node})}, version.trail)
                     yield _rewritten(change, self.driver.simplify)
-        for shared in forest.shared_nodes():
+        for shared in (each for each in forest.shared_nodes() if each.serial != HELD):
             for rule in (
                 readers.compute_in_each_reader,
                 readers.share_under_union_of_needs,

@@ -11,6 +11,7 @@ from forerun.plan.measures import Measure, Order
 from forerun.plan.moves import Move
 from forerun.plan.nodes import (
     Aggregate,
+    Associative,
     Filter,
     Join,
     Limit,
@@ -136,6 +137,8 @@ def caption(node: Node, below: Sequence[str]) -> tuple[str, str]:
         case Linear(program=program, feeds=feeds):
             lookups = sum(len(feed.lookups) for feed in feeds)
             return "matrix", _formula(program) + f", with {lookups} of a join's inputs looked up" * bool(lookups)
+        case Associative(_, task, detail):
+            return task, detail
         case Move(_, source, target):
             return ("keep", f"on {source}") if source == target else ("move", f"from {source} to {target}")
         case Filter(_, conditions):

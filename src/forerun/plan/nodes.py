@@ -136,6 +136,18 @@ class Shared(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Associative(Node):
+    """Its input, marked with a task that stands between it and its readers, such as a buffer or a check."""
+
+    input: Node
+    task: str
+    detail: str
+
+    def __post_init__(self) -> None:
+        self._derive((self.input,), self.input.types, f"{self.task}{self.detail}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Filter(Node):
     """Conditions that can raise see only rows of `input`."""
 

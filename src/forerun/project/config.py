@@ -7,7 +7,7 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -39,6 +39,20 @@ class TableTarget(_Table, frozen=True):
     table: str
 
 
+class Check(_Table, frozen=True):
+    not_null: str | list[str] = []
+    unique: str | list[str] = []
+    holds: str | None = None
+    on_fail: Literal["fail", "warn", "drop", "mend"] = "fail"
+    set: dict[str, str | int | float | bool] = {}
+
+
+class Amount(_Table, frozen=True):
+    rows: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    bytes: str | int | None = None
+    time: str | None = None
+
+
 class StepSettings(_Table, frozen=True):
     output: bool | None = None
     to: str | TableTarget | None = None
@@ -46,6 +60,9 @@ class StepSettings(_Table, frozen=True):
     meta: dict[str, Any] = {}
     depends_on: list[str] = []
     always: bool = False
+    checks: list[Check] = []
+    keep: Literal["memory", "disk"] | None = None
+    initial: str | None = None
     operator: str | None = None
     inputs: list[str] = []
     args: dict[str, Any] = {}
@@ -53,6 +70,14 @@ class StepSettings(_Table, frozen=True):
 
 class WorkflowSettings(_Table, frozen=True):
     outputs: list[str] | None = None
+    schedule: str | None = None
+    deadline: str | None = None
+    milestones: dict[str, str] = {}
+    early: bool | str | Amount = True
+    buffer: Amount | None = None
+    retries: Annotated[int, msgspec.Meta(ge=0, le=100)] = 3
+    retry_delay: str = "30s"
+    timeout: str | None = None
     params: dict[str, Any] = {}
     meta: dict[str, Any] = {}
 
@@ -62,6 +87,7 @@ class Settings(_Table, frozen=True):
     memory_limit: str | None = None
     threads: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
     state_folder: str = ".forerun/state"
+    on_failure: str | list[str] | None = None
     time_price: Annotated[float, msgspec.Meta(gt=0)] = 1
     params: dict[str, Any] = {}
     engines: dict[str, EngineSettings] = {}
@@ -75,12 +101,6 @@ _SECTIONS: dict[str, type[msgspec.Struct]] = {
     "sources": SourceSpec,
     "steps": StepSettings,
     "workflows": WorkflowSettings,
-}
-_NOT_YET = {
-    "checks": "checks",
-    "initial": "steps that read their previous rows",
-    **dict.fromkeys(("schedule", "deadline"), "schedules"),
-    "keep": "choice of storage",
 }
 _SECRET = re.compile(
     r"""(?i)(://[^\s:/@]*:(?=\S*@)|(?:password|token|secret|\.key)[\w.]*["']?\s*=\s*["']?)(?!\$\{)(\S+(?=@)|[^\s"';&]+)"""
@@ -153,8 +173,6 @@ class Config:
     def _convert(self, table: object, kind: type[msgspec.Struct], *keys: str) -> Any:
         where = f" in [{'.'.join(keys)}]" if keys else ""
         for key in table if isinstance(table, dict) else ():
-            if key in _NOT_YET:
-                raise self.error(f'cannot use "{key}"{where}: this version has no {_NOT_YET[key]}', *keys, key)
             if key not in kind.__struct_fields__:
                 hint = did_you_mean(key, kind.__struct_fields__) or f"the keys are: {', '.join(kind.__struct_fields__)}"
                 raise self.error(f'unknown key "{key}"{where}', *keys, key, hint=hint)

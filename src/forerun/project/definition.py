@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,14 +12,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from forerun.errors import Place, ProjectError, did_you_mean
+from forerun.project.associative import with_associative_steps
 from forerun.project.config import FILE_NAME, Config, StepSettings, read_text
 from forerun.project.elsewhere import check_engines
 from forerun.project.params import texts_of
 from forerun.project.parsed import Parsed
 from forerun.project.sources import listing
 from forerun.project.sources.spec import SourceSpec
+from forerun.sql import quoting
 from forerun.sql import references as known
 from forerun.sql.references import MacroDefinition, Mention, References
+from forerun.store.ledger import PREVIOUS, ROLES
 
 if TYPE_CHECKING:
     from forerun.project.python.code import Code
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
     from forerun.project.python.steps import Use
 
 STATE_FOLDER = ".forerun"
+_ROLE = "|".join(role[:-1] for role in ROLES)
+_WITH_ROLE = re.compile(rf'(?i)(?:{_ROLE}|"(?:{_ROLE})")\s*\.\s*((?:"[^"]*")+|\w+)')
 
 
 @dataclass(frozen=True)
@@ -61,9 +67,20 @@ class Step:
     use: Use | None = None
     """Where it is written in Python."""
 
-    @property
+    line: Place | None = None
+    """For a step that forerun has added, what asks for it."""
+    keeps_order: str = ""
+    """For such a step, the input whose order it passes on."""
+
+    @cached_property
     def sql(self) -> str:
-        return self.text[: self.references.end].rstrip()
+        """A table such as `previous.orders` is bound under one name, not a schema's and its own."""
+        sql = self.text[: self.references.end].rstrip()
+        for mention in reversed(self.references.tables):
+            if found := _WITH_ROLE.match(sql, mention.offset):
+                alias = "" if mention.has_alias else f" AS {found[1]}"
+                sql = sql[: found.start()] + quoting.name(mention.name) + alias + sql[found.end() :]
+        return sql
 
     @property
     def all_references(self) -> list[References]:
@@ -99,7 +116,7 @@ class Step:
                     yield from texts_of(word, params)
 
     def place(self, mention: Mention) -> Place:
-        return Place.within(self.path, self.text, mention.offset, mention.width)
+        return self.line or Place.within(self.path, self.text, mention.offset, mention.width)
 
 
 class _Named(Protocol):
@@ -142,14 +159,22 @@ def python_files(root: Path) -> list[str]:
 class Definition:
     """Sources, steps and macros are keyed by their lower-case names, as SQL finds them."""
 
-    def __init__(self, root: Path, overrides: Mapping[str, object] | None = None, may_be_empty: bool = False) -> None:
+    def __init__(
+        self,
+        root: Path,
+        overrides: Mapping[str, object] | None = None,
+        may_be_empty: bool = False,
+        code: Path | None = None,
+    ) -> None:
+        """`code` is a copy of the project's settings and steps, to be read in place of those in `root`."""
         if root.is_file():
             raise ProjectError("this is a file, not a project's folder", Place(str(root)), "name the folder")
         if not root.is_dir():
             raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
         self.root = Path(os.path.abspath(root))
         self.state = self.root / STATE_FOLDER
-        self.config = Config(self.root)
+        self._code = code or self.root
+        self.config = Config(self._code)
         self.settings = self.config.settings
         self._overrides = overrides or {}
         check_engines(self.config)
@@ -169,7 +194,7 @@ class Definition:
             self.code.setting.close()
 
     def _find_code(self) -> Code | None:
-        files = python_files(self.root)
+        files = python_files(self._code)
         operators = [each.operator for each in self.settings.steps.values() if each.operator]
         for name, each in self.settings.steps.items():
             if (each.inputs or each.args) and not each.operator:
@@ -178,13 +203,18 @@ class Definition:
             return None
         from forerun.project.python.code import Code
 
-        return Code(self.root, self.state, files, operators)
+        return Code(self._code, self.state, files, operators)
 
     def _link(self, root: Path, may_be_empty: bool) -> None:
         self.functions = _by_name(
             (c for c in (self.code.found if self.code else ()) if c.kind == "function"), self.macros
         )
-        self.steps = _by_name(self._find_steps(), self.sources)
+        own = _by_name(self._find_steps(), self.sources)
+        for each in (each for key, each in (*self.sources.items(), *own.items()) if key.startswith(ROLES)):
+            raise ProjectError(
+                f'names that start with "{each.name.partition(".")[0]}." are reserved', Place(each.path), "rename it"
+            )
+        self.steps = _by_name(with_associative_steps(self, own), self.sources)
         if not (self.steps or self.sources or may_be_empty):
             hint = "steps go in steps/ and sources in data/; forerun init makes a small project"
             if (self.root / "dbt_project.yml").exists():
@@ -192,6 +222,7 @@ class Definition:
             elif above := next((f for f in self.root.parents if self.root.is_relative_to(f / "steps")), None):
                 hint = f"did you mean the folder {os.path.relpath(above)}?"
             raise ProjectError("this folder holds no project", Place(str(root)), hint)
+        self.has_added_steps = len(self.steps) > len(own)
         self._parsed.save()
         for name in self.settings.steps:
             self.step(name, "steps", name)
@@ -252,9 +283,18 @@ class Definition:
         return tuple(sorted({name.lower() for name in names if self.has(name)}))
 
     def _unknown_table(self, name: str, reader: Step, place: Place) -> ProjectError:
-        if name.lower().startswith("previous."):
-            return ProjectError("this version of forerun cannot read a step's previous rows", place)
-        names = sorted(self.name_of(key) for key in (*self.sources, *self.steps) if key != reader.name.lower())
+        role, _, own = name.lower().partition(".")
+        if f"{role}." in ROLES and self.has(own):
+            why = (
+                "a source has no earlier rows"
+                if own in self.sources
+                else f"step {own} has no {'checks' if role == 'failing' else 'such rows'}"
+            )
+            return ProjectError(f'no table named "{name}"', place, why)
+        own_keys = (
+            key for key in (*self.sources, *self.steps) if key != reader.name.lower() and not key.startswith(ROLES)
+        )
+        names = sorted(map(self.name_of, own_keys))
         listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}\n" * bool(names)
         listed += "a source is a file or folder in data/, and a step is a file in steps/"
         return ProjectError(f'no source or step named "{name}"', place, did_you_mean(name, names) or listed)
@@ -287,15 +327,15 @@ class Definition:
                 raise self.config.error("a change log needs both key and order_by", "sources", name)
 
     def _find_macros(self) -> Iterator[Macro]:
-        for path in _files(self.root, "macros"):
-            for definition in self._parsed.macros(path, read_text(self.root, path)):
+        for path in _files(self._code, "macros"):
+            for definition in self._parsed.macros(path, read_text(self._code, path)):
                 yield Macro(definition.name, path, definition)
 
     def _find_steps(self) -> Iterator[Step]:
-        for path in (paths := list(_files(self.root, "steps"))):
+        for path in (paths := list(_files(self._code, "steps"))):
             if Path(path).name.startswith("_forerun"):
                 raise ProjectError('names that start with "_forerun" are reserved', Place(path), "rename the step")
-            yield self.make_step(Path(path).stem, path, read_text(self.root, path))
+            yield self.make_step(Path(path).stem, path, read_text(self._code, path))
         if self.code:
             from forerun.project.python.steps import python_steps
 
@@ -329,10 +369,25 @@ class Definition:
             return [key for key in TopologicalSorter(self.inputs).static_order() if key in self.steps]
         except CycleError as error:
             cycle = [self.steps[key] for key in error.args[1][::-1]]
+            for history in (step for step in cycle if step.name.startswith(PREVIOUS)):
+                name = history.name.removeprefix(PREVIOUS)
+                hint = (
+                    f'under [steps.{name}], set initial to a SELECT that does not read it, such as "from today limit 0"'
+                )
+                place = (
+                    history.line
+                    if self.step(name).settings.initial
+                    else Place(next(s.path for s in cycle if not s.line))
+                )
+                raise ProjectError(
+                    f"nothing says what {history.name} holds before the first run", place, hint
+                ) from None
             mention = next((m for m in cycle[0].references.tables if m.name.lower() == cycle[1].name.lower()), None)
             place = cycle[0].place(mention) if mention else Place(cycle[0].path)
             raise ProjectError(
-                f"steps read each other in a cycle: {' → '.join(s.name for s in cycle)}", place
+                f"steps read each other in a cycle: {' → '.join(s.name for s in cycle)}",
+                place,
+                "a step reads earlier rows as previous.<step>",
             ) from None
 
 

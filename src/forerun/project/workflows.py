@@ -7,13 +7,17 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from msgspec import structs
 
 from forerun.errors import ProjectError, did_you_mean
 from forerun.project.config import TableTarget, WorkflowSettings
 from forerun.project.definition import Definition, Step
 from forerun.project.params import Typed, as_sql
+from forerun.project.timing import Timing, timing_of
+from forerun.store.ledger import FAILING, KEPT, LATEST, PREVIOUS, ROLES
 
 MAIN = "main"
 EXPORT_FORMATS = {".parquet": "parquet", ".csv": "csv", ".tsv": "tsv", ".jsonl": "json", ".ndjson": "json"}
@@ -26,6 +30,12 @@ class Workflow:
     outputs: tuple[str, ...]
     params: Mapping[str, object]
     """By lower-case name."""
+    timing: Timing = field(default_factory=Timing)
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The user's outputs, without those that hold failing rows, kept steps and histories."""
+        return tuple(key for key in self.outputs if not key.startswith(ROLES))
 
     def params_of(self, step: Step) -> dict[str, str]:
         """The params that `step` names, as SQL. Python code may do without one whose mention has no width."""
@@ -54,6 +64,21 @@ def export_format(path: Path) -> str | None:
     return EXPORT_FORMATS.get(os.path.splitext(name if ".parquet" in name else name.removesuffix(".gz"))[1])
 
 
+def narrowed(project: Definition, workflow: Workflow, outputs: Collection[str]) -> Workflow:
+    """With these outputs, and what must be stored along with them."""
+    chosen, added = set(outputs), set[str]()
+    while project.has_added_steps and not chosen.issuperset(added := {*chosen, *_stored_along(project, chosen)}):
+        chosen = added
+    return replace(workflow, outputs=tuple(key for key in project.order if key in chosen))
+
+
+def _stored_along(project: Definition, outputs: Collection[str]) -> Iterator[str]:
+    for key in project.upstream(outputs):
+        yield from [FAILING + key] * (FAILING + key in project.steps)
+        yield from [LATEST + key.removeprefix(PREVIOUS)] * (LATEST + key.removeprefix(PREVIOUS) in project.steps)
+        yield from [key] * key.startswith(KEPT)
+
+
 def workflows_of(
     project: Definition, overrides: Mapping[str, object], published: Mapping[str, Collection[str]]
 ) -> list[Workflow]:
@@ -70,24 +95,29 @@ def workflows_of(
         declared[MAIN] = WorkflowSettings()
     elif unlisted and all(settings.outputs is not None for settings in declared.values()):
         main = declared.get(MAIN, WorkflowSettings(outputs=[]))
-        declared[MAIN] = WorkflowSettings(outputs=[*(main.outputs or ()), *unlisted], params=main.params)
+        declared[MAIN] = structs.replace(main, outputs=[*(main.outputs or ()), *unlisted])
     workflows: dict[str, Workflow] = {}
     for name, settings in declared.items():
-        if not name or name.lower() in _RESERVED or name.lower() in workflows:
+        if not name or name.lower() in _RESERVED or name.lower().startswith("_forerun") or name.lower() in workflows:
             raise project.config.error(f'the name "{name}" is taken, so a workflow cannot have it', "workflows", name)
         if settings.outputs is None:
             kept = {*marked, *published.get(name.lower(), ())}
             chosen = {
                 k
                 for k, s in project.steps.items()
-                if s.settings.output is not False and (k in kept or not project.readers[k])
+                if s.settings.output is not False
+                and not k.startswith(ROLES)
+                and (k in kept or all(r.startswith((FAILING, LATEST, PREVIOUS)) for r in project.readers[k]))
             }
         else:
             chosen = {project.step(output, "workflows", name, output).name.lower() for output in settings.outputs}
         params = {key.lower(): value for key, value in (*project.settings.params.items(), *settings.params.items())}
         for key, value in overrides.items():
             params[key.lower()] = value.like(params.get(key.lower())) if isinstance(value, Typed) else value
-        workflows[name.lower()] = Workflow(name, tuple(key for key in project.order if key in chosen), params)
+        timing = timing_of(project.config, name)
+        for output in timing.milestones.keys() - chosen:
+            raise project.config.error(f'"{output}" is not an output of this workflow', "workflows", name, "milestones")
+        workflows[name.lower()] = narrowed(project, Workflow(name, (), params, timing), chosen)
     _check_exports(project, list(workflows.values()))
     _check_targets(project, list(workflows.values()))
     return list(workflows.values())
@@ -156,7 +186,7 @@ def select(
     if not patterns:
         return chosen
     keys = {key for text in patterns for pattern in _apart(project, text) for key in _matches(project, pattern)}
-    chosen = [replace(w, outputs=tuple(key for key in w.outputs if key in keys)) for w in chosen]
+    chosen = [narrowed(project, w, keys.intersection(w.shown)) for w in chosen]
     if not any(workflow.outputs for workflow in chosen):
         hint = f"select what reads it with {patterns[0].rstrip('+')}+, or mark it output = true"
         raise ProjectError(f'"{" ".join(patterns)}" selects no output', hint=hint)

@@ -24,6 +24,7 @@ from forerun.run.progress import Progress
 from forerun.run.publishing import Publisher
 from forerun.run.staleness import SourceMoved
 from forerun.sql.diagnostics import Complaint
+from forerun.store.ledger import ROLES
 
 
 def _picks_freely(node: Node) -> bool:
@@ -41,11 +42,11 @@ class Build:
         self._foreign: set[tuple[str, str]] = set()
         self.computer = Computer(context, progress)
         self.maintenance = Maintenance(self.computer.relations)
-        self._publisher = Publisher(context, self.maintenance)
+        self.publisher = Publisher(context, self.maintenance)
 
     def run(self, workflows: Sequence[Workflow], may_retry: bool) -> Computed:
         """Where a file changes meanwhile, raises `SourceMoved` if the caller `may_retry`, else fails its readers."""
-        warehouse, publisher = self._context.warehouse, self._publisher
+        warehouse, publisher = self._context.warehouse, self.publisher
         try:
             self._foreign = warehouse.tables().keys() - {
                 key for key, each in self._context.ledger.by_key().items() if not each.away
@@ -91,14 +92,14 @@ class Build:
     def _prepare(self, workflow: Workflow, key: str) -> None:
         """Makes sure that the output has somewhere to go."""
         step = self._project.steps[key]
-        if (workflow.name.lower(), key) in self._foreign:
+        if (workflow.name.lower(), key) in self._foreign and not key.startswith(ROLES):
             message = f"the warehouse has a table {workflow.name}.{step.name} that forerun did not make"
             raise ProjectError(message, Place(step.path), "rename the step, or rename or drop the table")
         if target := self._context.target(workflow, key):
             with blaming(self._project, "steps", step.name, "to"):
                 self._context.engines.version(target.engine, target.table)
         if path := self._context.export_path(workflow, key):
-            self._publisher.files[workflow.name, key] = path
+            self.publisher.files[workflow.name, key] = path
             exports.prepare(self._project.root, path)
 
     def _targets(self, lifter: Lifter) -> list[Target]:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from forerun.project.config import StepSettings
 from forerun.project.definition import Macro, Step
+from forerun.project.timing import refuse_overlap
 from forerun.project.workflows import check_overrides
 from forerun.run.computing import Computer
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
 from forerun.run.reports import Checked
 from forerun.sql.references import References
+from forerun.store.ledger import ROLES
 
 
 def lift_everything(context: Context) -> Iterator[Lifter]:
@@ -33,13 +35,15 @@ def _caller(macro: Macro, context: Context) -> Step:
 def check(context: Context) -> Checked:
     """Binds every step and macro and reads every source's schema. A PIVOT has to run to tell its columns."""
     check_overrides(context.project, context.options.params)
+    for workflow in context.workflows:
+        refuse_overlap(context.project.config, workflow.name, workflow.timing)
     project, lifters = context.project, list(lift_everything(context))
     for step in (_caller(macro, context) for macro in project.macros.values()):
         lifters[0].lift(reads := project.reads(step))
         lifters[0].relations.binder.lift(lifters[0].text_of(step, reads))
     return Checked(
         sources=len(project.sources),
-        steps=len(project.steps),
-        outputs=sum(len(workflow.outputs) for workflow in context.workflows),
+        steps=sum(not key.startswith(ROLES) for key in project.steps),
+        outputs=sum(len(workflow.shown) for workflow in context.workflows),
         as_text={name: why for lifter in lifters for name, why in lifter.declined().items()},
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -19,11 +20,12 @@ from forerun.project.elsewhere import LOCAL
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
 from forerun.run.engines import Engines, blaming
+from forerun.run.generations import Generations
 from forerun.run.options import Options
 from forerun.run.staleness import Inputs, export_changes
 from forerun.store.cache import key_of, make_folder
 from forerun.store.history import History
-from forerun.store.ledger import STATES, Ledger, LedgerCopy, Published
+from forerun.store.ledger import EARLY, LATEST, PREVIOUS, STATES, Ledger, LedgerCopy, Published
 from forerun.store.lock import run_lock
 
 if TYPE_CHECKING:
@@ -42,10 +44,10 @@ class Context:
 
     def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
         self.options = options
-        self.project = project = Definition(root, options.params, options.is_script)
+        self.project = project = Definition(root, options.params, options.is_script, options.code)
         stack.callback(project.close)
         self.engines = Engines(project, self._adopt)
-        self.inputs = Inputs(project, outside=self._outside)
+        self.inputs = Inputs(project, options.clock, self._outside, lambda *at: self.generations.turn(*at).number)
         if options.engine and options.engine not in (names := [LOCAL, *project.settings.engines]):
             raise ProjectError(
                 f'no engine named "{options.engine}"',
@@ -172,31 +174,68 @@ class Context:
         return {*self.ledger.files, *(self._copy.latest() or Ledger()).files}
 
     @cached_property
+    def generations(self) -> Generations:
+        return Generations(self)
+
+    @cached_property
     def all_workflows(self) -> list[Workflow]:
         return workflows.workflows_of(self.project, self.options.params, self.ledger.names())
 
     @cached_property
     def workflows(self) -> list[Workflow]:
         """The selected workflows, with their selected outputs."""
-        return workflows.select(self.project, self.all_workflows, self.options.workflow, self.options.select)
+        chosen = workflows.select(self.project, self.all_workflows, self.options.workflow, self.options.select)
+        if self.options.due:
+            by_name, wanted = {workflow.name: workflow for workflow in chosen}, dict[str, set[str]]()
+            for name, outputs, period in (due for due in self.options.due if due.workflow in by_name):
+                done = self.ledger.periods.get(name.lower(), {})
+                wanted.setdefault(name, set()).update(
+                    k for k in outputs if k in by_name[name].outputs and done.get(k, 0) < period
+                )
+            return [workflows.narrowed(self.project, by_name[name], keys) for name, keys in wanted.items() if keys]
+        return list(map(self._ahead_of_time, chosen)) if self.options.early and self.is_writing else chosen
+
+    def _ahead_of_time(self, workflow: Workflow) -> Workflow:
+        """Without what an early run cannot do: advance a history, write on a cluster, or save what runs every time."""
+        later = [key for key in self.project.steps if key.startswith((PREVIOUS, LATEST))]
+        later += [
+            key
+            for key in workflow.outputs
+            if self.home(workflow, key) != LOCAL or self.inputs.unversioned(workflow, key)
+        ]
+        waiting = self.project.downstream(later)
+        return replace(workflow, outputs=tuple(key for key in workflow.outputs if key not in waiting))
 
     def published(self, workflow: Workflow) -> dict[str, Published]:
-        """The outputs that the warehouse holds for `workflow`, by key."""
-        owner = workflow.name.lower()
-        return {output.name.lower(): output for output in self.ledger.outputs if output.workflow.lower() == owner}
+        """The outputs that the warehouse holds for `workflow`, by key. With `early`, the newest version of each."""
+        return self.newest(workflow) if self.options.early else self._owned_by(workflow.name)
+
+    def newest(self, workflow: Workflow) -> dict[str, Published]:
+        """What an early run has built, where there is that."""
+        early = {key: each for key, each in self._owned_by(EARLY + workflow.name).items() if not each.damage}
+        return self._owned_by(workflow.name) | early
+
+    def _owned_by(self, owner: str) -> dict[str, Published]:
+        return {
+            output.name.lower(): output for output in self.ledger.outputs if output.workflow.lower() == owner.lower()
+        }
+
+    @property
+    def _writes_elsewhere(self) -> bool:
+        return not (self.is_trial or self.options.early)
 
     def checked(self, record: Published) -> Published:
         """With what has happened to its table, where that is on another engine."""
         return structs.replace(record, damage=self.engines.damage(record.away)) if record.away else record
 
     def target(self, workflow: Workflow, key: str) -> TableTarget | None:
-        return None if self.is_trial else workflow.target(self.project.steps[key])
+        return workflow.target(self.project.steps[key]) if self._writes_elsewhere else None
 
     def home(self, workflow: Workflow, key: str) -> str:
         """The engine that holds an output: a cluster where its sources and its target are all there, else DuckDB."""
         from forerun.engines.protocol import Cluster
 
-        sources, target = self.project.sources, self.target(workflow, key)
+        sources, target = self.project.sources, None if self.is_trial else workflow.target(self.project.steps[key])
         holders = (
             {sources[each].spec.engine for each in self.project.upstream([key]) if each in sources} if target else None
         )
@@ -218,8 +257,8 @@ class Context:
             return self.engines.damage(written)
 
     def export_path(self, workflow: Workflow, key: str) -> Path | None:
-        """A run into another warehouse is a trial, and leaves the project's files alone."""
-        return None if self.is_trial else workflow.export_path(self.project.root, self.project.steps[key])
+        """An early run, and a trial into another warehouse, leave the project's files alone."""
+        return workflow.export_path(self.project.root, self.project.steps[key]) if self._writes_elsewhere else None
 
     def reasons(self, workflow: Workflow) -> dict[str, str]:
         """Why each stale output of `workflow` is stale."""

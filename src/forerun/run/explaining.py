@@ -15,6 +15,7 @@ from forerun.plan.naming import caption, column_names
 from forerun.plan.nodes import Node, Query, Scan, Shared
 from forerun.plan.traverse import fold, until_shared, walk
 from forerun.project.workflows import check_overrides
+from forerun.run.analysing import analysed
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.execution import Outcome
@@ -164,6 +165,7 @@ def explain(context: Context, analyze: bool) -> Explanation:
     return Explanation(
         increments=increments,
         delta=delta,
+        analysed=_view("analyse", chosen, model, analysed(chosen.targets), {}),
         placements=_placements(chosen),
         before=_view("lift", chosen, model, written, {}),
         after=_view("rewrite", chosen, model, [query.node for query in choice.results], actual),

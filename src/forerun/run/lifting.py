@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from forerun.optimize.rule import Rewrite
 from forerun.plan import functions
@@ -21,9 +20,7 @@ from forerun.sql.binder import Lifted, Schema, Text
 from forerun.sql.generate import numbered
 from forerun.sql.references import READS_TABLE_BY_NAME, with_params
 from forerun.store.cache import key_of
-
-if TYPE_CHECKING:
-    pass
+from forerun.store.ledger import PREVIOUS, Published
 
 _PIVOTED = quoting.name("forerun pivoted")
 Realize = Callable[["Lifter", Query], tuple[str, int]]
@@ -72,12 +69,16 @@ class Lifter:
 
     def lift(self, keys: Iterable[str]) -> None:
         """Makes sure that `queries` holds `keys`."""
-        needed = self._project.upstream(keys, stop=self.stored) - self.queries.keys()
+        keys, earlier = list(keys), dict[str, Published]()
+        for key in self._project.upstream(keys, stop=self.stored) if self._project.has_added_steps else ():
+            if key.startswith(PREVIOUS) and (record := self._context.generations.rows(self.workflow, key)):
+                earlier[key] = record
+        needed = self._project.upstream(keys, stop={*self.stored, *earlier}) - self.queries.keys()
         self.queries |= {key: self.relations.source(key) for key in sorted(needed & self._project.sources.keys())}
-        published = self._context.published(self.workflow) if self.stored else {}
+        published = (self._context.published(self.workflow) if self.stored else {}) | earlier
         for key in (key for key in self._project.order if key in needed):
-            if key in self.stored:
-                self.queries[key] = query_of(self.relations.published(published[key], published[key].name))
+            if key in self.stored or key in earlier:
+                self.queries[key] = query_of(self.relations.published(published[key], self._project.name_of(key)))
             else:
                 self.queries[key] = self.query_of(self._project.steps[key], self._project.inputs[key], key)
 
@@ -86,12 +87,23 @@ class Lifter:
         text = self.texts[key] = self.text_of(step, reads)
         if step.use:
             return self._python_step(step, text, key)
+        if step.keeps_order and (below := self.queries[step.keeps_order.lower()]).order:
+            return self._in_order(text, step.keeps_order, below, key)
         if step.references.data_shaped:
             return self.run_now(self.written(text, ()), step.name)
         lifted = self.lifted[key] = self.relations.lift(text)
         return (
             self.written(text, lifted.query.schema) if self.as_written else text.graft(lifted.query, self._rows(text))
         )
+
+    def _in_order(self, text: Text, name: str, below: Query, key: str) -> Query:
+        """The step passes on all columns, so it passes on those that its input is sorted by."""
+        self.lifted[key] = self.relations.lift(text)
+        hidden = [f"forerun order {at}" for at in range(len(below.names), below.node.width)]
+        wider = replace(below, names=(*below.names, *hidden))
+        text = replace(text, inputs=tuple((read, wider.schema if read == name else own) for read, own in text.inputs))
+        query = text.graft(self.relations.lift(text).query, {**self._rows(text), name.lower(): below.node})
+        return replace(below, node=query.node)
 
     def _python_step(self, step: Step, text: Text, key: str) -> Query:
         from forerun.run.sessions import build
@@ -126,7 +138,7 @@ class Lifter:
             )
         )
         identity = key_of(self.workflow.name, step.name) if volatile else ""
-        text = Text(step.name, step.path, step.sql, setup, inputs, identity, sealed, functions=versions)
+        text = Text(step.name, step.path, step.sql, setup, inputs, identity, sealed, not step.line, versions, step.line)
         return _pivoted_ahead(text, step) if step.references.data_shaped else text
 
     def written(self, text: Text, schema: Schema) -> Query:

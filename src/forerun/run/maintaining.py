@@ -29,7 +29,7 @@ from forerun.run.states import StateKeeper, Work
 from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.references import READS_DATE, READS_TIME
 from forerun.store.cache import key_of
-from forerun.store.ledger import Published, file_version
+from forerun.store.ledger import EARLY, LATEST, PREVIOUS, Published, file_version
 
 Leaves = dict[str, Scan]
 """By key, the scans under which a workflow's outputs are read by its other outputs."""
@@ -39,7 +39,12 @@ def up_to_date(context: Context, workflow: Workflow, stale: Collection[str]) -> 
     """The outputs, selected or not, whose tables can stand in for their steps."""
     upstream = set() if context.options.full else context.project.upstream(stale).difference(stale)
     for key, output in context.published(workflow).items():
-        if key in upstream and key in context.project.steps and not context.inputs.unversioned(workflow, key):
+        if (
+            key in upstream
+            and key in context.project.steps
+            and not key.startswith(PREVIOUS)
+            and not context.inputs.unversioned(workflow, key)
+        ):
             if not context.inputs.changes(workflow, key, context.checked(output), context.ledger):
                 yield key
 
@@ -104,11 +109,13 @@ class Maintenance:
         }
         self._growing |= {name: data.rows for name, data in self._relations.by_relation.items() if self._can_grow(data)}
         stale, leaves, published = {target.key for target in plain}, Leaves(), self._context.published(lifter.workflow)
+        newest = self._context.newest(lifter.workflow)
         for key in (
             key for key in self._project.order if key in lifter.queries and (key in stale or key in lifter.stored)
         ):
             query, name = lifter.queries[key], self._project.name_of(key)
-            record = self._context.checked(published[key]) if key in published else None
+            record = (newest if key in stale else published).get(key)
+            record = record and self._context.checked(record)
             kept = Kept(
                 name, list(query.names), record, None, query.rows, home=self._context.home(lifter.workflow, key)
             )
@@ -170,6 +177,10 @@ class Maintenance:
             is_due |= bool(self._context.target_changes(lifter.workflow, key))
             is_due |= kept.action == "change" and not isinstance(self._context.engines[target.engine], Updatable)
         is_due |= bool(record and (record.away.engine if record.away else LOCAL) != kept.home)
+        # An early run leaves the published table alone, and the scheduled run copies what the early ones built.
+        is_early = bool(record and record.workflow.startswith(EARLY))
+        is_due |= is_early != self._context.options.early and (is_early or kept.action == "change")
+        is_due |= key.startswith(LATEST)
         if is_due and kept.action == "keep":
             kept.action = "replace"
         work.add(key, kept, whole, is_due or bool(query.order) or "rowid" in map(str.lower, query.names))

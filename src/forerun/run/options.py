@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Search = Literal["heuristic", "exhaustive"]
+
+
+class Due(NamedTuple):
+    """Some outputs of a workflow, for the period that began at a Unix time."""
+
+    workflow: str
+    outputs: tuple[str, ...]
+    period: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +34,15 @@ class Options:
     """Where every node goes that can run there."""
     disable: Sequence[str] = ()
     search: Search = "heuristic"
+    early: bool = False
+    """Whether a run builds aside and publishes nothing, and a query reads what such runs have built."""
+    due: Sequence[Due] = ()
+    """What the scheduler asks for, the most urgent first. An output is published once for a period."""
+    replay: bool = False
+    """Whether histories stay in their generation, whatever has arrived."""
+    clock: datetime | None = None
+    code: Path | None = None
+    """A copy of the project's settings and steps to run in place of its own."""
     is_script: bool = False
     """Whether the folder is only a script's scratch space."""
     cost_noise: int | None = None

@@ -13,7 +13,7 @@ from math import log2
 
 from forerun.cost.model import DEFAULT_PRICES, CostModel, Estimate
 from forerun.errors import ProjectError, did_you_mean
-from forerun.optimize.forest import with_sharing
+from forerun.optimize.forest import HELD, with_sharing
 from forerun.optimize.fragments import Fragment, copying, cut, over_copies
 from forerun.optimize.isolation import isolated
 from forerun.optimize.matrices.lookups import multiply_on_join_inputs
@@ -22,7 +22,7 @@ from forerun.optimize.rule import RULES, Rewrite
 from forerun.plan.foreign import Linear, runs_python
 from forerun.plan.moves import LOCAL, Move
 from forerun.plan.nodes import Node, Opaque, Query, Scan, Shared
-from forerun.plan.traverse import everything, replaced, walk
+from forerun.plan.traverse import everything, fold, rebuilt, replaced, walk
 from forerun.run.lifting import Lifter
 from forerun.run.relations import Relations
 from forerun.run.reports import RewriteUse
@@ -109,6 +109,7 @@ class Plan:
         if (
             key not in lifter.lifted
             or not lifter.texts[key].sql
+            or not lifter.texts[key].written
             or not self.targets[fragment.result].is_step
             or isinstance(fragment.node, Scan | Opaque)
         ):
@@ -261,9 +262,19 @@ def _rewritten(
     )
 
 
+def _with_held_steps(target: Target) -> Query:
+    steps, queries = target.lifter.relations.context.project.steps, target.lifter.queries
+    held = {queries[key].rows for key in steps.keys() & queries.keys() if steps[key].settings.keep == "memory"}
+
+    def at(node: Node, inputs: list[Node]) -> Node:
+        return Shared(rebuilt(node, inputs), HELD, step=node.step) if node in held else rebuilt(node, inputs)
+
+    return replace(target.query, node=fold(target.query.node, at, {})) if held else target.query
+
+
 def _cache_key(targets: Sequence[Target]) -> str:
     """A plan stays good while no relation that it reads has doubled or halved."""
-    relations, queries = targets[0].lifter.relations, [target.query for target in targets]
+    relations, queries = targets[0].lifter.relations, list(map(_with_held_steps, targets))
     options, nodes = relations.context.options, list(walk(query.node for query in queries))
     sizes = [int(log2(1 + relations.statistics.relations[n.relation].rows)) for n in nodes if isinstance(n, Scan)]
     shapes = [(query.node.fingerprint, query.names, query.order) for query in queries]
@@ -288,7 +299,7 @@ def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
     key = "" if as_written or has_delta or has_engines else _cache_key(targets)
     if cached := relations.plans.get(key):
         return Plan(targets, cached, key, cached=True, seconds=time.perf_counter() - start)
-    queries, homes = [target.query for target in targets], [target.home for target in targets]
+    queries, homes = list(map(_with_held_steps, targets)), [target.home for target in targets]
     choice = choose(relations, queries, as_written, ahead=ahead, searched=searched, homes=homes)
     if key:
         relations.plans.put(key, choice, walk(query.node for query in choice.results))

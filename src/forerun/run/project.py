@@ -116,9 +116,9 @@ class Project:
         """Any source or step."""
         return self.query(f"FROM {quoting.name(name)}", workflow=workflow)
 
-    def query(self, sql: str, *, workflow: Names = ()) -> Result:
-        """One SELECT over any sources and steps."""
-        return Result(self.path, self._with(workflow), sql)
+    def query(self, sql: str, *, workflow: Names = (), early: bool = False) -> Result:
+        """One SELECT over any sources and steps. `early` reads outputs as far as early runs have brought them."""
+        return Result(self.path, self._with(workflow, early=early), sql)
 
     def explain(
         self,
@@ -166,10 +166,10 @@ class Project:
         with opened(self.path, self._options) as context:
             return lineage(context, column)
 
-    def prune(self) -> Pruned:
-        """Drops the tables of outputs that have left the project."""
+    def prune(self, *, history: Names = ()) -> Pruned:
+        """Drops the tables of outputs that have left the project, and the histories that are named."""
         with opened(self.path, self._options, write=True) as context:
-            return status.prune(context)
+            return status.prune(context, _several(history))
 
     def calibrate(self) -> Calibration:
         """Measures this machine for the cost model."""

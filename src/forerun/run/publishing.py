@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import add
 from pathlib import Path
 
 import duckdb
@@ -14,16 +15,18 @@ from forerun.errors import ForerunError
 from forerun.plan.moves import LOCAL
 from forerun.plan.types import width
 from forerun.project.workflows import Workflow
-from forerun.run import exports
+from forerun.run import exports, gating
 from forerun.run.computing import Computed
 from forerun.run.context import Context
 from forerun.run.maintaining import Maintenance
+from forerun.run.periods import with_periods
 from forerun.run.planning import STATE, Target
+from forerun.run.reports import CheckResult
 from forerun.run.targets import Targets
 from forerun.run.updating import new_generation
 from forerun.store import cold
 from forerun.store.changes import Changes
-from forerun.store.ledger import STATES, Checksum, Export, Published, file_version
+from forerun.store.ledger import EARLY, FAILING, LATEST, PREVIOUS, STATES, Checksum, Export, Published, file_version
 from forerun.store.warehouse import Commit, checksum, staged_table_of, table_of
 
 
@@ -33,15 +36,15 @@ class Publisher:
         self.files: dict[tuple[str, str], Path] = {}
         self._tables: dict[tuple[str, str], str] = {}
         self._targets = Targets(context)
+        self._counts: dict[tuple[str, str], list[int]] = {}
+        self.checks: list[CheckResult] = []
         self._results: dict[tuple[str, str], Checksum | Changes] = {}
 
     def _place(self, workflow: str, key: str) -> tuple[str, str]:
-        """The schema and the name of a target's table."""
-        return (
-            (STATES, key.removeprefix(STATE))
-            if key.startswith(STATE)
-            else (workflow, self._context.project.name_of(key))
-        )
+        """The owner and the name of a target's table."""
+        if key.startswith(STATE):
+            return STATES, key.removeprefix(STATE)
+        return EARLY * self._context.options.early + workflow, self._context.project.name_of(key)
 
     def table(self, target: Target) -> str:
         """Where the target is built."""
@@ -59,6 +62,11 @@ class Publisher:
             self._results[at] = Changes.of(connection, table, kept.new.types)
         else:
             self._results[at] = checksum(connection, table)
+        if target.key.startswith(FAILING):
+            is_change = isinstance(self._results[at], Changes)
+            counts = gating.counted(connection, self._context.project, target.key, table, is_change)
+            before = kept.record.counts if is_change and kept and kept.record else [0] * len(counts)
+            self._counts[at] = list(map(add, before, counts))
         if path := self.files.get(at):
             exports.write(connection, table, path)
         self._targets.stage(connection, target, table, is_change=isinstance(self._results[at], Changes))
@@ -72,6 +80,7 @@ class Publisher:
             "clock": context.inputs.clock.isoformat(),
             "basis": kept.basis if kept else None,
         }
+        facts |= {"counts": self._counts[workflow.name, key]} if (workflow.name, key) in self._counts else {}
         if kept and kept.record and kept.action == "keep":
             idle = kept.record.idle + 1
             record = structs.replace(kept.record, idle=idle, **facts)
@@ -105,6 +114,10 @@ class Publisher:
             basis=kept.basis if kept else None,
             generation=kept.generation if kept else new_generation(),
             elsewhere=elsewhere,
+            counts=self._counts.get((workflow.name, key), []),
+            turn=context.generations.turn(workflow, PREVIOUS + key.removeprefix(LATEST))
+            if key.startswith(LATEST)
+            else None,
         )
         if kept and kept.is_state:
             row_bytes = sum(map(width, kept.new.types))
@@ -133,19 +146,47 @@ class Publisher:
         yield from outputs
         yield from (key for key in self._work[workflow.name].kept if key.startswith(STATE))
 
+    def _records(
+        self, workflow: Workflow, outputs: Sequence[str], commit: Commit, computed: Computed
+    ) -> dict[tuple[str, str], Published]:
+        """Raises where a check fails. An early run sees only part of the data, so its checks stop nothing."""
+        context, published, newest = self._context, self._context.published(workflow), self._context.newest(workflow)
+        records = {key: self._record(workflow, key, commit, computed) for key in self._keys(workflow, outputs)}
+        if context.options.early:
+            return {(workflow.name, key): record for key, record in records.items()}
+        failing = {key: record.counts for key, record in records.items() if key.startswith(FAILING)}
+        found = [
+            each
+            for key, counts in failing.items()
+            for each in gating.results(context.project, workflow.name, key, counts)
+        ]
+        self.checks += found
+        if error := gating.failure(context.project, found):
+            blamed = context.project.downstream(each.step.lower() for each in found if each.on_fail == "fail")
+            computed.failed.update((workflow.name, key) for key in blamed)
+            raise error
+        commit.dropped += [newest[key] for key in outputs if key in newest and newest[key].workflow.startswith(EARLY)]
+        for key in (key for key in outputs if key.startswith(LATEST)):
+            if context.generations.advances(workflow, earlier := PREVIOUS + key.removeprefix(LATEST)):
+                records[earlier] = structs.replace(published[key], name=context.project.name_of(earlier), basis=None)
+                commit.renamed.append((published[key], records[earlier]))
+        return {(workflow.name, key): record for key, record in records.items()}
+
     def publish(self, stale: Sequence[tuple[Workflow, Sequence[str]]], computed: Computed) -> None:
         context, records, whole = self._context, dict[tuple[str, str], Published](), Commit()
         for workflow, outputs in stale:
             if workflow.name not in computed.errors:
                 try:
-                    commit, keys = Commit(), self._keys(workflow, outputs)
-                    records |= {(workflow.name, key): self._record(workflow, key, commit, computed) for key in keys}
+                    records |= self._records(workflow, outputs, commit := Commit(), computed)
                     whole.extend(commit)
                 except ForerunError as error:
                     computed.errors[workflow.name] = error
         if not records:
             return
-        context.commit(context.ledger.with_outputs(list(records.values()), context.inputs.recipes), whole)
+        ledger = context.ledger.with_outputs(list(records.values()), context.inputs.recipes, whole.dropped)
+        # A period whose files or targets are still to be put in place is noted only once they are.
+        waiting = {name for (name, _), record in records.items() if record.export or record.elsewhere}
+        context.commit(with_periods(context, ledger, computed.errors.keys() | waiting), whole)
         # Putting a file or a table in place changes its version. Until that is stored, it counts as stale.
         placed = [self._renamed(output, output.export) for output in whole.built if output.export]
         if placed := [*placed, *self._targets.publish(records, computed)]:

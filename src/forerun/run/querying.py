@@ -20,6 +20,7 @@ from forerun.run.lifting import Lifter
 from forerun.run.planning import Target
 from forerun.run.reports import Rows
 from forerun.sql import quoting
+from forerun.store.ledger import FAILING, PREVIOUS, ROLES
 from forerun.store.warehouse import CATALOG
 
 _PATH = "--sql"
@@ -64,17 +65,28 @@ def _workflow(context: Context, reads: tuple[str, ...]) -> Workflow:
 
 
 def _stored(context: Context, workflow: Workflow, reads: tuple[str, ...]) -> Iterator[str]:
-    """The outputs to read from their tables. One that runs every time is as current as it gets."""
-    upstream = context.project.upstream(reads) & context.project.steps.keys()
+    """The outputs to read from their tables. One that runs every time is as current as it gets.
+
+    A scheduled workflow's are read as they were last published, or built early, whatever has arrived since.
+    """
+    upstream, inputs = context.project.upstream(reads) & context.project.steps.keys(), context.inputs
     for key, output in context.published(workflow).items():
-        if key in upstream and not context.inputs.changes(workflow, key, context.checked(output), context.ledger):
-            yield key
+        if key in upstream and not key.startswith(PREVIOUS):
+            record, may_wait = context.checked(output), workflow.timing.cron or context.options.early
+            if not inputs.changes(workflow, key, record, context.ledger):
+                yield key
+            elif (
+                may_wait
+                and not any(read.startswith(FAILING) for read in reads)
+                and inputs.awaits_data(workflow, key, record, context.ledger)
+            ):
+                yield key
 
 
 def _step_of(project: Definition, sql: str) -> Step:
     """DuckDB's own SHOW TABLES would list forerun's scratch tables, and no step."""
     if re.fullmatch(r"(?i)\s*show\s+(all\s+)?tables[\s;]*", sql):
-        kinds = {"source": list(project.sources), "step": list(project.steps)}
+        kinds = {"source": list(project.sources), "step": [key for key in project.steps if not key.startswith(ROLES)]}
         rows = (f"({quoting.string(project.name_of(key))}, '{kind}')" for kind, keys in kinds.items() for key in keys)
         sql = f"FROM (VALUES {', '.join(rows)}) t(name, kind) ORDER BY kind, name"
     try:
@@ -105,6 +117,8 @@ def query(context: Context, sql: str) -> duckdb.DuckDBPyRelation:
         ]
         step = replace(step, references=structs.replace(step.references, tables=(*known, *rest)))
     reads = project.reads(step)
+    # Asked for by name, a step's previous rows are those that its published rows were made from.
+    context.options = replace(context.options, replay=any(read.startswith(PREVIOUS) for read in reads))
     workflow = _workflow(context, reads)
     stored = list(_stored(context, workflow, reads))
     computer, table = Computer(context), scratch_table()

@@ -54,13 +54,28 @@ class RewriteUse(Report):
     steps: list[str]
 
 
+class CheckResult(Report):
+    """A check that some rows fail."""
+
+    workflow: str
+    step: str
+    check: str
+    on_fail: str
+    rows: int
+
+
 class RunReport(Report):
     seconds: float = 0
     outputs: list[OutputResult] = []
     fallbacks: list[str] = []
     """The steps that were rerun as written, because their optimized form failed."""
     rewrites: list[RewriteUse] = []
+    checks: list[CheckResult] = []
     errors: list[Problem] = []
+    failed: dict[str, str] = {}
+    """The error of each workflow that failed."""
+    early: list[OutputResult] = []
+    """Under `--due`, what early runs built aside."""
 
     @property
     def summary(self) -> str:
@@ -104,12 +119,30 @@ class StateStatus(Report):
     """Where it is, if not in the warehouse."""
 
 
+class Coming(Report):
+    """Times are in the project's zone."""
+
+    workflow: str
+    schedule: str
+    next: str | None
+    deadline: str | None
+    early: list[str]
+    """The early runs that the scheduler plans until then."""
+
+
 class Status(Report):
     outputs: list[OutputStatus]
     orphans: list[str]
     """The tables of outputs that have left the project."""
     runs: list[PastRun]
     states: list[StateStatus] = []
+    checks: list[CheckResult] = []
+    """Those that rows of the published outputs fail."""
+    histories: list[str] = []
+    """Those that no step reads any longer."""
+    schedule: list[Coming] = []
+    alerts: list[str] = []
+    """The scheduler's latest failures, and deadlines missed or at risk."""
 
 
 class Checked(Report):
@@ -237,6 +270,8 @@ class Explanation(Report):
     placements: list[PlacementView] = []
     """Where the project has other engines: the placement chosen, then the next best."""
     increments: list[Increment] = []
+    analysed: PlanView | None = None
+    """As written, with buffers, checks and copies."""
     delta: PlanView | None = None
     """The plan of the next run, where that computes deltas."""
 

@@ -16,6 +16,7 @@ from forerun.project.workflows import Workflow, check_overrides
 from forerun.run import exports
 from forerun.run.context import Context, opened
 from forerun.run.options import Options
+from forerun.run.periods import note_periods
 from forerun.run.progress import Progress
 from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.run.staleness import SourceMoved
@@ -41,7 +42,9 @@ def run(root: Path, options: Options, progress: Progress | None = None) -> RunRe
             options = replace(options, recompute=f"a delta failed: {failure.message}")
     report.seconds = round(time.perf_counter() - start, 3)
     started = context.inputs.clock.isoformat(timespec="seconds")
-    context.history.add(PastRun(started, report.seconds, report.summary), msgspec.json.encode(report))
+    context.history.add(
+        PastRun(started, report.seconds, "early: " * options.early + report.summary), msgspec.json.encode(report)
+    )
     return report
 
 
@@ -63,8 +66,10 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
         computed = (build := Build(context, stale, progress)).run(workflows, may_retry)
         errors |= computed.errors
         failed = computed.failed
+        report.checks = build.publisher.checks
         report.fallbacks = list(build.computer.fallbacks)
         report.rewrites = computed.plans[0][0].rewrite_uses() if computed.plans else []
+    note_periods(context, errors)
     for workflow in context.workflows:
         report.outputs += _results(context, workflow, stale.get(workflow.name), errors.get(workflow.name), failed)
     for output in (output for output in report.outputs if output.how == "full"):
@@ -72,6 +77,7 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
             output.how = "incremental" if kept.is_incremental else "full"
             why = context.options.recompute or kept.reason
             output.reason += f"; {why}" * bool(why)
+    report.failed = {workflow: str(error) for workflow, error in errors.items()}
     report.errors = list({str(error): Problem.of(error) for error in errors.values()}.values())
     return report
 
@@ -111,8 +117,8 @@ def _results(
 ) -> Iterator[OutputResult]:
     published = context.published(workflow)
     blamed = {key for name, key in failed if name == workflow.name} or _reached_by(error, context.project)
-    blames_one = any(key in blamed for key in (workflow.outputs if stale is None else stale))
-    for key in workflow.outputs:
+    blames_one = any(key in blamed for key in workflow.shown if stale is None or key in stale)
+    for key in workflow.shown:
         rows = published[key].rows if key in published else None
         result = OutputResult(
             workflow=workflow.name, name=context.project.name_of(key), rows=rows, how="full", reason=""

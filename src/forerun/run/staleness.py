@@ -16,9 +16,10 @@ from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
 from forerun.sql.references import READS_DATE, READS_TIME, is_file_name
 from forerun.store.cache import key_of
-from forerun.store.ledger import Export, Ledger, Published, Recipe, file_version
+from forerun.store.ledger import LATEST, PREVIOUS, Export, Ledger, Published, Recipe, file_version
 
 _MOST_REASONS = 3
+_ARRIVING = ("source ", "file ", "files ", "the date", "the generation ", "something that ")
 Outside = Callable[[Source], tuple[SourceFile, ...] | str]
 """The files that stand for a source here, or else its version on its engine, which is empty if it has none."""
 
@@ -39,8 +40,14 @@ def project_zone(project: Definition) -> ZoneInfo:
 class Inputs:
     """The clock and the files as one run sees them: each is looked at once."""
 
-    def __init__(self, project: Definition, clock: datetime | None = None, outside: Outside | None = None) -> None:
-        self.project, self.outside = project, outside
+    def __init__(
+        self,
+        project: Definition,
+        clock: datetime | None = None,
+        outside: Outside | None = None,
+        generation: Callable[[Workflow, str], int] = lambda workflow, key: 1,
+    ) -> None:
+        self.project, self.outside, self.generation = project, outside, generation
         self.clock = (clock or datetime.now(UTC)).astimezone(project_zone(project))
         self.recipes: dict[str, Recipe] = {}
         self._files: dict[str, tuple[tuple[SourceFile, ...], str]] = {}
@@ -58,6 +65,11 @@ class Inputs:
             )
             self._files[source] = ((), files) if isinstance(files, str) else (files, listing.version(files))
         return self._files[source][0]
+
+    def source_version(self, source: str) -> str:
+        """Empty where it has none."""
+        self.files(source)
+        return self._files[source][1]
 
     def moved(self, workflow: Workflow, keys: Iterable[str]) -> str | None:
         """A file under the steps `keys` that has changed since it was listed. A source's new file is no such change."""
@@ -104,6 +116,9 @@ class Inputs:
             parts[f"step {step.name}"] = key_of(use.inputs, use.output, use.arguments, use.params)
         for code in step.code:
             parts |= self.project.code.versions(code) if self.project.code else {}
+        if step.name.startswith((PREVIOUS, LATEST)):
+            history = step.name.partition(".")[2]
+            parts[f"the generation of {history}"] = str(self.generation(workflow, PREVIOUS + history.lower()))
         parts |= {f"macro {macro.name}": key_of(macro.definition.statement) for macro in step.macros}
         parts |= {f"param ${name}": key_of(value) for name, value in workflow.params_of(step).items()}
         always = step.volatility or "it is marked always" * step.settings.always
@@ -140,6 +155,11 @@ class Inputs:
         found = list(dict.fromkeys(self._differences(published.recipe, current, ledger)))
         more = f" and {len(found) - _MOST_REASONS} more" if len(found) > _MOST_REASONS else ""
         return f"{', '.join(found[:_MOST_REASONS]) or 'a step'}{more} changed"
+
+    def awaits_data(self, workflow: Workflow, key: str, published: Published, ledger: Ledger) -> bool:
+        """Whether the output is stale only by what has arrived, if at all, and not by an edit."""
+        found = self._differences(published.recipe, self.recipe(workflow, key), ledger)
+        return not published.damage and all(part.startswith(_ARRIVING) for part in found)
 
     def _differences(self, old: str, new: str, ledger: Ledger) -> Iterable[str]:
         stack, seen = [(old, new)], set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -22,7 +23,8 @@ from forerun.run.staleness import Inputs
 from forerun.sql import quoting
 from forerun.sql.binder import schema_of
 from forerun.sql.references import READS_TIME
-from forerun.store.warehouse import GONE, table_of
+from forerun.store.ledger import GONE
+from forerun.store.warehouse import table_of
 
 _EXAMPLES = 10
 _NESTED_DIGITS = {"DOUBLE": 8, "FLOAT": 4}
@@ -100,7 +102,7 @@ def _table_in(tables: dict[str, str], target: Target) -> str:
 def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Comparison]:
     project, published, stale = context.project, context.published(workflow), context.reasons(workflow)
     results = {
-        key: Comparison(workflow=workflow.name, name=project.name_of(key), verdict="equal") for key in workflow.outputs
+        key: Comparison(workflow=workflow.name, name=project.name_of(key), verdict="equal") for key in workflow.shown
     }
     volatile = project.downstream(key for key, step in project.steps.items() if step.volatility)
     timed = project.downstream(key for key, step in project.steps.items() if step.functions & READS_TIME)
@@ -114,7 +116,7 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
             by_clock.setdefault(published[key].clock if key in timed else None, []).append(key)
     now = context.inputs
     for clock, keys in by_clock.items():
-        context.inputs = Inputs(project, datetime.fromisoformat(clock), now.outside) if clock else now
+        context.inputs = Inputs(project, datetime.fromisoformat(clock), now.outside, now.generation) if clock else now
         tables = {key: scratch_table() for key in keys}
         lifter = computer.lifter(workflow, as_written=True)
         computed = computer.compute([lifter], partial(step_targets, keys=keys), partial(_table_in, tables))
@@ -133,8 +135,9 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
 
 
 def verify(context: Context) -> Verification:
-    """A step that reads the time is given the time of the run that built its output."""
+    """A step that reads the time is given the time of the run that built its output, and histories replay."""
     check_overrides(context.project, context.options.params)
+    context.options = replace(context.options, replay=True)
     if context.path.exists():
         context.open_warehouse()
     computer = Computer(context)

@@ -108,6 +108,8 @@ def _next_run(report: Explanation) -> Iterator[str]:
 def explain(report: Explanation, stage: str | None) -> Iterator[str]:
     if stage == "lift":
         yield from _plan("As written", report.before)
+    elif stage == "analyse" and report.analysed:
+        yield from _plan("Analysed", report.analysed)
     elif stage == "delta":
         yield from _next_run(report)
     elif stage == "execute":

@@ -160,7 +160,9 @@ def draw(report: Explanation, stage: str | None) -> str:
     """An SVG document. The stage "lift" shows only the plan as written, and later ones only the optimized plan."""
     colours = _colours(report)
     panels = [_panel("As written", report.before, colours)] if stage in (None, "lift") else []
-    if stage == "delta" and report.delta:
+    if stage == "analyse" and report.analysed:
+        panels.append(_panel("Analysed", report.analysed, colours))
+    elif stage == "delta" and report.delta:
         panels.append(_panel("Delta plan", report.delta, colours))
     elif stage != "lift":
         panels.append(_panel("Optimized", report.after, colours))

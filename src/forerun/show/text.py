@@ -3,15 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 
-from forerun.run.reports import Catalogue, Checked, Lineage, Link, Pruned, Rows, RunReport, Status, Verification
+from forerun.run.reports import (
+    Catalogue,
+    Checked,
+    CheckResult,
+    Lineage,
+    Link,
+    Pruned,
+    Rows,
+    RunReport,
+    Status,
+    Verification,
+)
 from forerun.show.tables import count, duration, size, table
+from forerun.store.journal import Event
+
+_DONE = {"warn": "warning", "drop": "dropped", "mend": "mended", "fail": "failed"}
+
+
+def _checks(found: list[CheckResult]) -> Iterator[str]:
+    for each in found:
+        yield f"{_DONE[each.on_fail]}: {count(each.rows, 'row')} of {each.workflow}.{each.step} that did not pass {each.check}"
 
 
 def run(report: RunReport) -> Iterator[str]:
     yield from table(
         ((f"{o.workflow}.{o.name}", o.how, count(o.rows, "row"), o.reason) for o in report.outputs), right=[2]
     )
+    yield from _checks([each for each in report.checks if each.on_fail != "fail"])
     if report.fallbacks:
         yield f"rerun as written, as their optimized form failed: {', '.join(report.fallbacks)}"
     yield f"{report.summary} in {duration(report.seconds)}"
@@ -25,6 +46,23 @@ def status(report: Status) -> Iterator[str]:
         ),
         right=[2],
     )
+    yield from _checks(report.checks)
+    if report.schedule:
+        yield "\nSchedule"
+        yield from table(
+            (
+                "",
+                c.workflow,
+                c.schedule,
+                f"next {c.next}" * bool(c.next),
+                f"due {c.deadline}" * bool(c.deadline),
+                f"early runs at {', '.join(at[11:16] for at in c.early)}" * bool(c.early),
+            )
+            for c in report.schedule
+        )
+    yield from ("\nAlerts", *(f"  {alert}" for alert in report.alerts)) if report.alerts else ()
+    if report.histories:
+        yield f"\nHistories that no step reads, which only forerun prune --history drops: {', '.join(report.histories)}"
     if report.states:
         yield f"\nState, about {size(sum(state.bytes for state in report.states))} before compression"
         rows = (("", s.label, count(s.rows, "row"), size(s.bytes), s.file or "") for s in report.states)
@@ -34,6 +72,11 @@ def status(report: Status) -> Iterator[str]:
     if report.runs:
         yield "\nLast runs"
         yield from table((("", past.started, duration(past.seconds), past.summary) for past in report.runs), right=[2])
+
+
+def event(told: Event) -> str:
+    time = datetime.fromtimestamp(told.at).astimezone().isoformat(timespec="seconds")
+    return f"{time} {told.kind.replace('_', ' ')}{f' {told.workflow}' * bool(told.workflow)}: {told.message}"
 
 
 def as_text(steps: dict[str, str]) -> Iterator[str]:

@@ -130,7 +130,7 @@ def find_in_tree(tree: Json, text: str) -> _Found:
                 start = item.get("query_location", 0)
                 offset, stop = characters(text, start), characters(text, start + item.get("query_location_length", 1))
                 dotted = ".".join([*schema, name]) if [s.lower() for s in schema] != ["main"] else name
-                found.table(Mention(dotted, offset, stop - offset))
+                found.table(Mention(dotted, offset, stop - offset, bool(item.get("alias"))))
         elif kind == "TABLE_FUNCTION":
             function = item["function"]
             arguments = function.get("arguments") or [{}]

@@ -12,6 +12,7 @@ class Mention(msgspec.Struct, frozen=True, array_like=True):
     name: str
     offset: int
     width: int
+    has_alias: bool = False
 
 
 class References(msgspec.Struct, frozen=True, omit_defaults=True):

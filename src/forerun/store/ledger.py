@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,20 @@ from forerun.store.cache import CacheFile, key_of
 FORMAT = 1
 STATES = "_forerun"
 """The schema of the ledger and the states."""
+GONE = "its table is gone"
+ROLES = FAILING, KEPT, LATEST, PREVIOUS, UNCHECKED = "failing.", "kept.", "latest.", "previous.", "unchecked."
+"""What the names of the steps that forerun adds start with."""
+EARLY = "_forerun early "
+"""Before a workflow's name, the owner of what its early runs have built."""
+
+
+def is_hidden(workflow: str, name: str) -> bool:
+    return workflow.startswith(EARLY) or name.lower().startswith(ROLES)
+
+
+def place_of(workflow: str, name: str) -> tuple[str, str]:
+    """The schema and the name of a table. A workflow's own schema holds only its published outputs."""
+    return (STATES, f"{workflow}.{name}") if is_hidden(workflow, name) else (workflow, name)
 
 
 class DeltaFailed(RunError):
@@ -73,6 +88,22 @@ class Basis(msgspec.Struct, frozen=True, omit_defaults=True):
     recipe: str = ""
 
 
+class Seen(NamedTuple):
+    """Two versions of what a history is fed by. The second is quick to tell, and while it holds, so does the first."""
+
+    rows: str
+    files: str = ""
+
+
+class Turn(msgspec.Struct, frozen=True):
+    """A generation of a step's history."""
+
+    number: int
+    since: str
+    arrivals: dict[str, Seen]
+    """The version of each thing whose change begins another."""
+
+
 class Published(msgspec.Struct, frozen=True, omit_defaults=True):
     """An output, or with the workflow `STATES`, a state."""
 
@@ -99,6 +130,9 @@ class Published(msgspec.Struct, frozen=True, omit_defaults=True):
     row_bytes: int = 0
     """These four describe a state to people."""
     elsewhere: Elsewhere | None = None
+    turn: Turn | None = None
+    counts: list[int] = []
+    """For failing rows, how many fail each check."""
 
     @property
     def away(self) -> Elsewhere | None:
@@ -116,6 +150,8 @@ class Ledger(msgspec.Struct):
     files: list[str] = []
     """Every file that `to` has written, also for outputs that have since gone elsewhere: these may be replaced."""
     states: list[Published] = []
+    periods: dict[str, dict[str, float]] = {}
+    """By workflow and output, the start of the latest period that the scheduler has published, in Unix time."""
 
     def by_key(self) -> dict[tuple[str, str], Published]:
         return {(output.workflow.lower(), output.name.lower()): output for output in self.outputs}
@@ -127,10 +163,14 @@ class Ledger(msgspec.Struct):
             found.setdefault(workflow, set()).add(name)
         return found
 
-    def with_outputs(self, records: list[Published], recipes: dict[str, Recipe]) -> Ledger:
-        """With the outputs and states `records` in place of any of their names."""
+    def with_outputs(
+        self, records: list[Published], recipes: dict[str, Recipe], gone: Collection[Published] = ()
+    ) -> Ledger:
+        """With the outputs and states `records` in place of any of their names, and without the outputs `gone`."""
         states = {state.name: state for state in (*self.states, *records) if state.workflow == STATES}
-        outputs = self.by_key() | Ledger([record for record in records if record.workflow != STATES]).by_key()
+        outputs = {key: each for key, each in self.by_key().items() if each not in gone} | Ledger(
+            [record for record in records if record.workflow != STATES]
+        ).by_key()
         return msgspec.structs.replace(self, states=list(states.values())).updated(list(outputs.values()), recipes)
 
     def versions(self) -> set[str]:
@@ -147,7 +187,9 @@ class Ledger(msgspec.Struct):
                 stack.extend(known[id].inputs.values())
         files = {*self.files, *(output.export.path for output in outputs if output.export)}
         needed = {name for output in outputs if output.basis for name in output.basis.states}
-        return Ledger(outputs, kept, sorted(files), [state for state in self.states if state.name in needed])
+        return Ledger(
+            outputs, kept, sorted(files), [state for state in self.states if state.name in needed], self.periods
+        )
 
 
 def file_version(path: str | Path) -> str:

@@ -12,10 +12,14 @@ from forerun.errors import Place, RunError
 from forerun.store.cache import key_of, make_folder
 
 
+class Locked(RunError):
+    """Another process has the lock."""
+
+
 @contextmanager
-def run_lock(state: Path, warehouse: Path) -> Iterator[None]:
+def run_lock(state: Path, warehouse: Path, what: str = "run") -> Iterator[None]:
     """SQLite's file lock is portable, and ends with its process however that ends."""
-    path = state / f"run-{key_of(os.path.realpath(warehouse))[:8]}.lock"
+    path = state / f"{what}-{key_of(os.path.realpath(warehouse))[:8]}.lock"
     holder = path.with_suffix(".pid")
     try:
         make_folder(state)
@@ -30,8 +34,8 @@ def run_lock(state: Path, warehouse: Path) -> Iterator[None]:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise RunError(f"cannot take the run's lock: {error}", Place(str(path))) from None
             process = f" (process {holder.read_text()})" if holder.exists() else ""
-            message = f"another run of this project is going on{process}"
-            raise RunError(message, Place(warehouse.name), "wait for it to end, or stop it") from None
+            message = f"another {what} of this project is going on{process}"
+            raise Locked(message, Place(warehouse.name), "wait for it to end, or stop it") from None
         with suppress(OSError):
             holder.write_text(str(os.getpid()))
         yield

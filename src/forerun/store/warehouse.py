@@ -17,11 +17,10 @@ from forerun.sql import quoting
 from forerun.sql.diagnostics import Complaint
 from forerun.store.cache import key_of
 from forerun.store.changes import Changes
-from forerun.store.ledger import FORMAT, STATES, Checksum, Ledger, Published
+from forerun.store.ledger import FORMAT, GONE, STATES, Checksum, Ledger, Published, place_of
 
 CATALOG = '"forerun warehouse"'
 _LEDGER = f"{CATALOG}._forerun.ledger"
-GONE = "its table is gone"
 _STAGED = "_forerun_next_"
 _POLL_SECONDS = 0.1
 _REBUILD = "if it is damaged, restore it, or move it away and run again to rebuild every output"
@@ -33,12 +32,18 @@ class Busy(RunError):
 
 
 def table_of(workflow: str, name: str) -> str:
-    return f"{CATALOG}.{quoting.name(workflow)}.{quoting.name(name)}"
+    return ".".join([CATALOG, *map(quoting.name, place_of(workflow, name))])
 
 
 def staged_table_of(workflow: str, name: str) -> str:
     """Where an output is built. It is in the output's own schema, as a table cannot move between schemas."""
-    return table_of(workflow, _STAGED + name)
+    schema, name = place_of(workflow, name)
+    return table_of(schema, _STAGED + name)
+
+
+def _renaming(table: str, record: Published) -> list[str]:
+    name = quoting.name(place_of(record.workflow, record.name)[1])
+    return [f"DROP TABLE IF EXISTS {table_of(record.workflow, record.name)}", f"ALTER TABLE {table} RENAME TO {name}"]
 
 
 def checksum(connection: duckdb.DuckDBPyConnection, table: str) -> Checksum:
@@ -55,11 +60,14 @@ class Commit:
     built: list[Published] = field(default_factory=list)
     changed: list[tuple[Published, Changes]] = field(default_factory=list)
     dropped: list[Published] = field(default_factory=list)
+    renamed: list[tuple[Published, Published]] = field(default_factory=list)
+    """From and to, before anything is built in their place."""
 
     def extend(self, other: Commit) -> None:
         self.built += other.built
         self.changed += other.changed
         self.dropped += other.dropped
+        self.renamed += other.renamed
 
 
 class Warehouse:
@@ -112,7 +120,7 @@ class Warehouse:
             def checked(each: Published) -> Published:
                 if each.away or (each.workflow == STATES and each.export):
                     return each
-                is_there = (each.workflow.lower(), each.name.lower()) in tables
+                is_there = tuple(map(str.lower, place_of(each.workflow, each.name))) in tables
                 return msgspec.structs.replace(each, damage=self._damage(each) if is_there else GONE)
 
             outputs, states = list(map(checked, ledger.outputs)), list(map(checked, ledger.states))
@@ -141,8 +149,8 @@ class Warehouse:
         """Changes the `tables` and stores `ledger`, all or nothing."""
         document, built = quoting.string(msgspec.json.encode(ledger).decode()), tables.built
         statements = [
-            *(f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}" for output in built),
-            *(f"ALTER TABLE {staged_table_of(o.workflow, o.name)} RENAME TO {quoting.name(o.name)}" for o in built),
+            *(each for old, new in tables.renamed for each in _renaming(table_of(old.workflow, old.name), new)),
+            *(each for new in built for each in _renaming(staged_table_of(new.workflow, new.name), new)),
             *(
                 f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}"
                 for output in tables.dropped

@@ -1,0 +1,1 @@
+"""When to run: periods, deadlines, early runs, and the server that keeps to them."""

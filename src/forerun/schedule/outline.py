@@ -1,0 +1,113 @@
+"""What the scheduler needs to know of a project. It is found in another process, as loading a project takes memory."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from forerun.project.config import FILE_NAME
+from forerun.project.timing import Timing
+from forerun.project.workflows import Workflow
+from forerun.run.context import Context, opened
+from forerun.run.options import Options
+from forerun.store.cache import code_version, key_of
+from forerun.store.ledger import file_version
+
+_CODE_FOLDERS = ("steps", "macros", "operators")
+_CODE_ENDINGS = (".sql", ".py")
+
+
+class Watched(msgspec.Struct, frozen=True):
+    name: str
+    timing: Timing
+    outputs: tuple[str, ...]
+    sources: tuple[str, ...]
+    """The keys of `Outline.paths` that it reads."""
+    is_blind: bool
+    """Whether it reads anything whose change only a run can see, such as a database."""
+
+
+class Outline(msgspec.Struct, frozen=True):
+    signature: str
+    workflows: list[Watched]
+    """Those with a schedule."""
+    paths: dict[str, tuple[str, bool]]
+    """By name, the path of each thing to watch, and whether it is a source."""
+    modules: list[str]
+    timezone: str
+    hook: str | list[str] | None
+    copy: str
+    """A folder with the project's code as it was."""
+
+
+def _code_files(root: Path, modules: Iterable[str]) -> Iterator[str]:
+    yield from (FILE_NAME, *modules)
+    for folder in _CODE_FOLDERS:
+        for base, _, names in os.walk(root / folder, followlinks=True):
+            yield from (
+                os.path.relpath(os.path.join(base, n), root) for n in names if n.lower().endswith(_CODE_ENDINGS)
+            )
+
+
+def signature_of(root: Path, modules: Iterable[str]) -> str:
+    """Changes with any edit."""
+    return key_of(code_version(), sorted((path, file_version(root / path)) for path in set(_code_files(root, modules))))
+
+
+def _copy(root: Path, folder: Path, code: set[Path]) -> None:
+    """Links stand for all else, so that code which looks beside itself for a file finds that."""
+    holders = {parent for path in code for parent in path.parents}
+    for holder in sorted(holders):
+        (folder / holder).mkdir(parents=True, exist_ok=True)
+        for name in os.listdir(root / holder):
+            if (path := holder / name) in code:
+                shutil.copyfile(root / path, folder / path)
+            elif path not in holders and not name.startswith(".") and name != "__pycache__":
+                (folder / path).symlink_to(root / path)
+
+
+def _watched(context: Context, workflow: Workflow, paths: dict[str, tuple[str, bool]]) -> Watched:
+    project, own, is_blind = context.project, [], False
+    for key in sorted(project.upstream(workflow.outputs)):
+        if step := project.steps.get(key):
+            found = {f"file {pattern}": (pattern, False) for pattern in context.inputs.patterns(workflow, step)}
+            is_blind |= bool(step.volatility or step.settings.always) or any("://" in name for name in found)
+        else:
+            source = project.sources[key]
+            found, is_blind = (
+                {} if source.is_outside else {source.name: (source.path, True)},
+                is_blind or source.is_outside,
+            )
+        paths |= {name: path for name, path in found.items() if "://" not in name}
+        own += [name for name in found if name in paths]
+    return Watched(workflow.name, workflow.timing, workflow.shown, tuple(dict.fromkeys(own)), is_blind)
+
+
+def survey(root: Path) -> Outline:
+    """Raises where `forerun check` would. Else it keeps a copy of the code, to run if a later edit breaks it."""
+    from forerun.run.checking import check
+
+    with opened(root, Options()) as context:
+        project, paths = context.project, dict[str, tuple[str, bool]]()
+        modules = sorted(
+            {unit.partition(":")[0] for step in project.steps.values() for c in step.code for unit in c.units}
+        )
+        signature = signature_of(project.root, modules)
+        check(context)
+        scheduled = [each for each in context.workflows if each.timing.cron or each.timing.is_continuous]
+        workflows = [_watched(context, each, paths) for each in scheduled]
+        copy = project.state / "good" / f"{signature}-{os.urandom(4).hex()}"
+        _copy(project.root, copy, set(map(Path, _code_files(project.root, modules))))
+        return Outline(
+            signature, workflows, paths, modules, project.settings.timezone, project.settings.on_failure, str(copy)
+        )
+
+
+def sweep_copies(outline: Outline) -> None:
+    for folder in Path(outline.copy).parent.iterdir():
+        if str(folder) != outline.copy:
+            shutil.rmtree(folder, ignore_errors=True)
