@@ -74,7 +74,9 @@ def serve_command(call: Call, port: int) -> None:
 @command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE)
 @click.option("--full", is_flag=True, help="Rebuild the outputs even if nothing has changed.")
 @INCREMENTAL
-@click.option("--due", "is_due", is_flag=True, help="Do one tick of the scheduler: run what is due, and what pays to run early.")
+@click.option(
+    "--due", "is_due", is_flag=True, help="Do one tick of the scheduler: run what is due, and what pays to run early."
+)
 def run_command(call: Call, is_due: bool) -> None:
     """Bring the outputs up to date."""
     if is_due and call.options != Options(workflow=(), select=(), disable=()):
@@ -86,7 +88,7 @@ def run_command(call: Call, is_due: bool) -> None:
     else:
         with progress.display() as shown:
             report = runner.run(call.root, call.options, shown)
-    call.show(report, text.run(report) if report.outputs or not is_due else ["nothing is due"] * (not report.errors))
+    call.show(report, text.run(report) if report.outputs or not is_due else ["nothing was published"])
     for problem in report.errors:
         complain(problem)
     sys.exit(max((problem.exit_status for problem in report.errors), default=0))

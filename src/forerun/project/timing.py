@@ -14,7 +14,16 @@ from forerun.errors import ProjectError
 from forerun.project.config import Amount, Config, WorkflowSettings
 
 CONTINUOUS = "continuous"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNITS = {
+    0.001: "ms",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w week weeks",
+}
+_SECONDS = {unit: seconds for seconds, units in _UNITS.items() for unit in units.split()}
+_SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*")
 _BYTES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _COMPARED_PERIODS = 400
@@ -31,15 +40,12 @@ class Cron(msgspec.Struct, frozen=True):
         """In UTC, where times compare and subtract as they pass."""
         from cronsim import CronSim
 
-        times = CronSim(
-            self.expression, (moment - _CLOCK_CHANGE * self._is_near_change(moment)).astimezone(ZoneInfo(self.zone))
-        )
-        return (each for time in times if (each := time.astimezone(UTC)) > moment)
-
-    def _is_near_change(self, moment: datetime) -> bool:
-        return (
-            len({(moment + side * _CLOCK_CHANGE).astimezone(ZoneInfo(self.zone)).utcoffset() for side in (-1, 1)}) > 1
-        )
+        zone = ZoneInfo(self.zone)
+        offsets = {(moment + side * _CLOCK_CHANGE).astimezone(zone).utcoffset() for side in (-1, 1)}
+        # Started inside a repeated hour, CronSim would give that hour's times again.
+        start = moment - _CLOCK_CHANGE if len(offsets) > 1 else moment
+        times = (time.astimezone(UTC) for time in CronSim(self.expression, start.astimezone(zone)))
+        return (time for time in times if time > moment)
 
     def latest(self, moment: datetime) -> datetime | None:
         """The last time up to and with `moment`, found going forward so that it agrees with `after`."""
@@ -86,6 +92,11 @@ class Timing(msgspec.Struct, frozen=True):
     retry_delay: float = 0
     timeout: float | None = None
 
+    @property
+    def first_limit(self) -> float | None:
+        """The deadline, or the earliest milestone."""
+        return min((limit for limit in (self.deadline, *self.milestones.values()) if limit is not None), default=None)
+
 
 class _Reader:
     def __init__(self, config: Config, workflow: str) -> None:
@@ -97,17 +108,11 @@ class _Reader:
     def seconds(self, text: str | None, *keys: str) -> float | None:
         if text is None:
             return None
-        parts = re.findall(r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*", spelled := text.strip().lower())
-        units = [
-            _SECONDS.get(unit)
-            or _SECONDS.get(unit[0] * bool(re.fullmatch(r"(sec(ond)?|min(ute)?|h(ou)?r|day|week)s?", unit)))
-            for _, unit in parts
-        ]
-        if not parts or None in units or "".join(map("".join, parts)) != spelled.replace(" ", ""):
-            raise self.error(
-                f'"{text}" is not a length of time', *keys, hint='write it like "30s", "15m", "4h" or "1h30m"'
-            )
-        return sum(float(number) * (unit or 0) for (number, _), unit in zip(parts, units, strict=True))
+        parts = _SPAN.findall(text.lower())
+        if not parts or _SPAN.sub("", text.lower()) or any(unit not in _SECONDS for _, unit in parts):
+            hint = 'write it like "30s", "15m", "4h" or "1h30m"'
+            raise self.error(f'"{text}" is not a length of time', *keys, hint=hint)
+        return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
     def cron(self, text: str, key: str) -> Cron:
         from cronsim import CronSimError
@@ -116,12 +121,10 @@ class _Reader:
         try:
             next(cron.after(datetime.now(UTC)))
         except (CronSimError, StopIteration) as error:
-            hint = 'write five fields, such as "0 2 * * *" for 2:00 each day' + ', or "continuous"' * (
-                key == "schedule"
-            )
-            raise self.error(
-                f'"{text}" is not a schedule: {str(error).lower() or "it never comes"}', key, hint=hint
-            ) from None
+            hint = 'write five fields, such as "0 2 * * *" for 2:00 each day'
+            hint += ', or "continuous"' if key == "schedule" else ""
+            why = str(error).lower() or "it never comes"
+            raise self.error(f'"{text}" is not a schedule: {why}', key, hint=hint) from None
         return cron
 
     def threshold(self, amount: Amount, key: str) -> Threshold:
@@ -143,6 +146,13 @@ def _refuse_conflicts(read: _Reader, settings: WorkflowSettings, timing: Timing)
             raise read.error(f'"{key}" needs a cron schedule', key, hint='add one, such as schedule = "0 2 * * *"')
     if settings.buffer and not timing.is_continuous:
         raise read.error('a buffer needs schedule = "continuous"', "buffer", hint="for a cron schedule, see early")
+    for key, seconds in (
+        ("deadline", timing.deadline),
+        ("timeout", timing.timeout),
+        ("milestones", timing.first_limit),
+    ):
+        if seconds == 0:
+            raise read.error(f'"{key}" leaves no time for a run', key)
     if timing.deadline is None:
         return
     for output in (output for output, seconds in timing.milestones.items() if seconds > timing.deadline):

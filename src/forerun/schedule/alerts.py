@@ -12,17 +12,20 @@ from pathlib import Path
 
 from forerun.store.journal import ALERTS, Event, Journal
 
+Listener = Callable[[Event], None]
 _HOOK_SECONDS = 60
+_LONGEST_MESSAGE = 4000
 
 
 class Announcer:
-    def __init__(self, root: Path, journal: Journal, listener: Callable[[Event], None]) -> None:
-        self._root, self._journal, self._listener = root, journal, listener
+    def __init__(self, root: Path, journal: Journal, clock: Callable[[], float], listener: Listener) -> None:
+        self._root, self._journal, self._clock, self._listener = root, journal, clock, listener
         self.hook: str | list[str] | None = None
         self.counts: Counter[tuple[str, str]] = Counter()
         self._running: list[threading.Thread] = []
 
-    def tell(self, event: Event, is_urgent: bool = True) -> None:
+    def tell(self, workflow: str, kind: str, message: str, is_urgent: bool = True) -> None:
+        event = Event(self._clock(), workflow, kind, message)
         self._journal.add_event(event)
         self.counts[event.workflow, event.kind] += 1
         self._listener(event)
@@ -33,7 +36,8 @@ class Announcer:
 
     def _call(self, hook: str | list[str], event: Event) -> None:
         """The event reaches the command only through variables, so nothing in a message is ever run."""
-        told = {"EVENT": event.kind, "WORKFLOW": event.workflow, "MESSAGE": event.message.replace("\0", "")[:4000]}
+        message = event.message.replace("\0", "")[:_LONGEST_MESSAGE]
+        told = {"EVENT": event.kind, "WORKFLOW": event.workflow, "MESSAGE": message}
         variables = os.environ | {f"FORERUN_{name}": value for name, value in told.items()}
         try:
             subprocess.run(
@@ -46,12 +50,15 @@ class Announcer:
                 timeout=_HOOK_SECONDS,
                 check=True,
             )
-        except (OSError, subprocess.SubprocessError) as error:  # the command may hold a secret, so it is not quoted
-            cause = (
-                getattr(error, "strerror", None)
-                or f"status {getattr(error, 'returncode', 'unknown, as it took too long')}"
-            )
-            self._listener(Event(event.at, event.workflow, "hook", f"on_failure did not succeed: {cause}"))
+        except OSError as error:  # the command may hold a secret, so it is not quoted
+            cause = str(error.strerror)
+        except subprocess.CalledProcessError as error:
+            cause = f"status {error.returncode}"
+        except subprocess.TimeoutExpired:
+            cause = f"it took over {_HOOK_SECONDS} s"
+        else:
+            return
+        self._listener(Event(event.at, event.workflow, "hook", f"on_failure did not succeed: {cause}"))
 
     def wait(self) -> None:
         for thread in self._running:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import gzip
-import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from forerun.errors import ForerunError
 from forerun.project.sources import listing
+from forerun.project.sources.listing import SourceFile
 from forerun.schedule.outline import Outline
 from forerun.store.cache import key_of
 from forerun.store.journal import Journal
@@ -37,49 +38,58 @@ def _rows(path: str, start: int, size: int) -> float:
         is_packed = path.lower().endswith(".gz")
         with gzip.open(path) if is_packed else open(path, "rb") as stream:
             stream.seek(0 if is_packed else start)
-            return max(0, sum(1 for line in stream if line.strip()) - (format != "jsonl" and not start))
-    except (OSError, ValueError, EOFError):
+            has_header = format != "jsonl" and not start
+            return max(0, sum(1 for line in stream if line.strip()) - has_header)
+    except (OSError, ValueError, EOFError, zlib.error):
         return 0
+
+
+def _new_parts(before: Files, files: Files) -> Iterator[tuple[str, int, int]]:
+    """Each changed file, with its new bytes. A text file that grew is taken to have been appended to."""
+    for path, (size, version) in files.items():
+        had, was = before.get(path, (0, ""))
+        if version != was:
+            is_appended = had < size and listing.file_format(path) != "parquet"
+            yield path, had if is_appended else 0, size
 
 
 class Arrivals:
     def __init__(self, root: Path, journal: Journal) -> None:
         self._root, self._journal = root, journal
-        self._known: dict[str, Files | None] = {}
+        self._known: dict[str, Files] = {}
+        self._listed: dict[str, tuple[SourceFile, ...]] = {}
         self._unsaved: set[str] = set()
 
     def size(self, source: str) -> int:
-        return sum(size for size, _ in (self._known.get(source) or {}).values())
+        return sum(size for size, _ in self._known.get(source, {}).values())
+
+    def _list(self, name: str, path: str, is_source: bool) -> tuple[SourceFile, ...]:
+        try:
+            return listing.list_files(self._root, name, path) if is_source else listing.match_files(self._root, path)
+        except (ForerunError, OSError):  # a run will say what is wrong
+            return ()
 
     def poll(self, outline: Outline, now: float) -> Iterator[Arrival]:
         """What is there when a source is first seen is no arrival, for the forecast."""
-        counted = {s for w in outline.workflows if w.timing.threshold and w.timing.threshold.rows for s in w.sources}
+        counting = [each for each in outline.workflows if each.timing.threshold and each.timing.threshold.rows]
         for name, (path, is_source) in outline.paths.items():
-            try:
-                found = (
-                    listing.list_files(self._root, name, path) if is_source else listing.match_files(self._root, path)
-                )
-            except (ForerunError, OSError):  # a run will say what is wrong
-                found = ()
-            files = {file.path: (file.size, key_of(file)) for file in found}
-            if name not in self._known:
-                self._known[name] = self._journal.note(f"files {name}", Files)
-            if files == (before := self._known[name]):
+            if (listed := self._list(name, path, is_source)) == self._listed.get(name):
                 continue
-            self._known[name] = files
+            before = self._known[name] if name in self._known else self._journal.note(f"files {name}", Files)
+            files = {file.path: (file.size, key_of(file)) for file in listed}
+            self._listed[name], self._known[name] = listed, files
+            if files == before:
+                continue
             self._unsaved.add(name)
-            sizes = {p: (before or {}).get(p, (0, ""))[0] for p in files if files[p] != (before or {}).get(p)}
-            starts = {
-                p: had if had < files[p][0] and os.path.splitext(p)[1] != ".parquet" else 0 for p, had in sizes.items()
-            }
-            size = sum(files[p][0] - start for p, start in starts.items())
+            parts = list(_new_parts(before or {}, files))
+            size = sum(end - start for _, start, end in parts)
             if before is not None:
                 self._journal.add_arrival(now, name, size)
-            yield Arrival(
-                name, size, sum(_rows(p, start, files[p][0]) for p, start in starts.items()) if name in counted else 0
-            )
+            is_counted = any(name in workflow.sources for workflow in counting)
+            yield Arrival(name, size, sum(_rows(*part) for part in parts) if is_counted else 0)
 
     def save(self) -> None:
         """Once what arrived is noted as pending: killed in between, the scheduler counts it twice and misses none."""
-        while self._unsaved:
-            self._journal.set_note(f"files {(name := self._unsaved.pop())}", self._known[name])
+        for name in self._unsaved:
+            self._journal.set_note(f"files {name}", self._known[name])
+        self._unsaved.clear()

@@ -28,7 +28,7 @@ def _slot(time: float) -> int:
 
 
 def arrival_forecast(seen: Series, since: float, now: float) -> Callable[[float], float]:
-    """The bytes to come from now until a time: as on earlier days at that hour, scaled by how the last hours compare."""
+    """The bytes to come from now until a time: as on earlier days, scaled by how the last hours compare with those."""
     by_slot, watched = [0.0] * _SLOTS, [0.0] * _SLOTS
     for time, size in seen:
         by_slot[_slot(time)] += size
@@ -67,25 +67,23 @@ class Pace(NamedTuple):
         return self.start + self.per_byte * pending
 
 
-def pace_of(efforts: Sequence[Effort], sharers: int) -> Pace:
-    """A line through a workflow's runs that outliers do not bend. Until their sizes differ, most of a run is taken to
-    be the data's."""
-    if not efforts:
-        return Pace()
-    pairs = [(a, b) for a, b in combinations(efforts, 2) if abs(a.pending - b.pending) > max(a.pending, b.pending) / 2]
-    if pairs:
-        slope = max(0, median((a.seconds - b.seconds) / (a.pending - b.pending) for a, b in pairs))
-        least = min(effort.seconds for effort in efforts) / 2
-        return Pace(
-            max(
-                least if not slope else 0,
-                median(e.seconds - slope * e.pending for e in efforts),
-                min(least, _USUAL_START / sharers),
-            ),
-            slope,
-        )
-    seconds, pending = median(e.seconds for e in efforts), median(e.pending for e in efforts)
-    start = min(seconds, _USUAL_START / sharers) if pending else seconds
+def pace_of(efforts: Sequence[Effort]) -> Pace:
+    """A line through a workflow's runs that outliers do not bend.
+
+    Until their sizes differ, most of a run is taken to be the data's, so that an early run is tried.
+    """
+    usual_start = _USUAL_START / efforts[0].sharers
+    slopes = [
+        (one.seconds - other.seconds) / (one.pending - other.pending)
+        for one, other in combinations(efforts, 2)
+        if abs(one.pending - other.pending) > max(one.pending, other.pending) / 2
+    ]
+    if slopes:
+        slope = max(0, median(slopes))
+        least_start = min(usual_start, min(effort.seconds for effort in efforts) / 2)
+        return Pace(max(least_start, median(effort.seconds - slope * effort.pending for effort in efforts)), slope)
+    seconds, pending = median(effort.seconds for effort in efforts), median(effort.pending for effort in efforts)
+    start = min(seconds, usual_start) if pending else seconds
     return Pace(start, (seconds - start) / max(1, pending))
 
 

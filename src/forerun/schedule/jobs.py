@@ -13,13 +13,15 @@ import msgspec
 from forerun.errors import ForerunError
 from forerun.run import runner
 from forerun.run.options import Due, Options
-from forerun.run.reports import Problem, RunReport
+from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.schedule.outline import Outline, survey
 from forerun.store.lock import Locked
 
+Kind = Literal["survey", "scheduled", "continuous", "early"]
+
 
 class Job(msgspec.Struct, frozen=True):
-    kind: Literal["survey", "scheduled", "continuous", "early"]
+    kind: Kind
     root: str
     clock: float = 0
     workflows: tuple[str, ...] = ()
@@ -39,7 +41,23 @@ class Outcome(msgspec.Struct, frozen=True):
     is_early: bool = False
 
     def failure(self, workflow: str) -> str:
-        return self.problem.text if self.problem else self.report.failed.get(workflow, "") if self.report else ""
+        if self.problem:
+            return self.problem.text
+        return self.report.failed.get(workflow, "") if self.report else ""
+
+    def outputs(self, workflow: str) -> list[OutputResult]:
+        return [each for each in self.report.outputs if each.workflow == workflow] if self.report else []
+
+    def was_done(self, workflow: str) -> bool:
+        """Whether its period turned out to be published already, by a run whose scheduler did not live to see it."""
+        return not self.failure(workflow) and not self.outputs(workflow)
+
+    def summary(self, workflow: str, only_changes: bool) -> str:
+        """Empty where there is nothing to tell."""
+        outputs = self.outputs(workflow)
+        if not outputs or (only_changes and all(each.how == "unchanged" for each in outputs)):
+            return ""
+        return f"{RunReport(outputs=outputs).summary} in {self.seconds:.2f} s"
 
 
 Perform = Callable[[Job, Callable[[], None]], Outcome]
@@ -52,10 +70,14 @@ def perform(job: Job, meanwhile: Callable[[], None] = lambda: None) -> Outcome:
     try:
         if job.kind == "survey":
             return Outcome(outline=survey(root))
-        clock, code = datetime.fromtimestamp(job.clock, UTC), Path(job.code) if job.code else None
-        report = runner.run(
-            root, Options(workflow=job.workflows, due=job.due, early=job.kind == "early", clock=clock, code=code)
+        options = Options(
+            workflow=job.workflows,
+            due=job.due,
+            early=job.kind == "early",
+            clock=datetime.fromtimestamp(job.clock, UTC),
+            code=Path(job.code) if job.code else None,
         )
+        report = runner.run(root, options)
     except ForerunError as error:
         return Outcome(problem=Problem.of(error), is_locked=isinstance(error, Locked))
     return Outcome(time.perf_counter() - start, report)

@@ -31,20 +31,21 @@ class _Collector:
         self._scheduler = scheduler
 
     def collect(self) -> Iterator[Metric]:
-        scheduler, outline = self._scheduler, self._scheduler.outline
-        names = [each.name for each in (outline.workflows if outline else ()) if each.name in scheduler.standings]
+        scheduler = self._scheduler
+        standings = scheduler.standings.copy()  # the scheduler's own thread may be changing them
         events = CounterMetricFamily(
             "forerun_events", "What has happened since the start.", labels=["workflow", "kind"]
         )
-        for labels in ((name, kind) for name in names for kind in _EVENTS):
+        for labels in ((name, kind) for name in standings for kind in _EVENTS):
             events.add_metric(labels, scheduler.announcer.counts[labels])
         yield events
         for name, (field, words) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"forerun_{name}", words, labels=["workflow"])
-            for workflow in names:
-                gauge.add_metric([workflow], getattr(scheduler.standings[workflow], field))
+            for workflow, standing in standings.items():
+                gauge.add_metric([workflow], getattr(standing, field))
             yield gauge
-        yield GaugeMetricFamily("forerun_project_broken", "1 while the last good version runs.", scheduler.is_broken)
+        is_broken = scheduler.reloader.is_broken
+        yield GaugeMetricFamily("forerun_project_broken", "1 while the last good version runs.", is_broken)
 
 
 @contextmanager

@@ -38,7 +38,6 @@ class Outline(msgspec.Struct, frozen=True):
     paths: dict[str, tuple[str, bool]]
     """By name, the path of each thing to watch, and whether it is a source."""
     modules: list[str]
-    timezone: str
     hook: str | list[str] | None
     copy: str
     """A folder with the project's code as it was."""
@@ -48,9 +47,9 @@ def _code_files(root: Path, modules: Iterable[str]) -> Iterator[str]:
     yield from (FILE_NAME, *modules)
     for folder in _CODE_FOLDERS:
         for base, _, names in os.walk(root / folder, followlinks=True):
-            yield from (
-                os.path.relpath(os.path.join(base, n), root) for n in names if n.lower().endswith(_CODE_ENDINGS)
-            )
+            for name in names:
+                if name.lower().endswith(_CODE_ENDINGS) and not name.startswith("."):
+                    yield os.path.relpath(os.path.join(base, name), root)
 
 
 def signature_of(root: Path, modules: Iterable[str]) -> str:
@@ -71,40 +70,44 @@ def _copy(root: Path, folder: Path, code: set[Path]) -> None:
 
 
 def _watched(context: Context, workflow: Workflow, paths: dict[str, tuple[str, bool]]) -> Watched:
-    project, own, is_blind = context.project, [], False
+    """Adds to `paths` what the workflow reads."""
+    project, own, is_blind = context.project, dict[str, tuple[str, bool]](), False
     for key in sorted(project.upstream(workflow.outputs)):
         if step := project.steps.get(key):
-            found = {f"file {pattern}": (pattern, False) for pattern in context.inputs.patterns(workflow, step)}
-            is_blind |= bool(step.volatility or step.settings.always) or any("://" in name for name in found)
+            patterns = list(context.inputs.patterns(workflow, step))
+            own |= {f"file {pattern}": (pattern, False) for pattern in patterns if "://" not in pattern}
+            is_blind |= bool(step.volatility or step.settings.always) or any("://" in each for each in patterns)
+        elif (source := project.sources[key]).is_outside:
+            is_blind = True
         else:
-            source = project.sources[key]
-            found, is_blind = (
-                {} if source.is_outside else {source.name: (source.path, True)},
-                is_blind or source.is_outside,
-            )
-        paths |= {name: path for name, path in found.items() if "://" not in name}
-        own += [name for name in found if name in paths]
-    return Watched(workflow.name, workflow.timing, workflow.shown, tuple(dict.fromkeys(own)), is_blind)
+            own[source.name] = source.path, True
+    paths |= own
+    return Watched(workflow.name, workflow.timing, workflow.shown, tuple(own), is_blind)
 
 
 def survey(root: Path) -> Outline:
     """Raises where `forerun check` would. Else it keeps a copy of the code, to run if a later edit breaks it."""
+    while True:
+        before = signature_of(root, ())
+        outline = _outline(root)
+        if signature_of(root, ()) == before:  # else what was copied may not be what was checked
+            return outline
+
+
+def _outline(root: Path) -> Outline:
     from forerun.run.checking import check
 
     with opened(root, Options()) as context:
         project, paths = context.project, dict[str, tuple[str, bool]]()
-        modules = sorted(
-            {unit.partition(":")[0] for step in project.steps.values() for c in step.code for unit in c.units}
-        )
+        units = (unit for step in project.steps.values() for code in step.code for unit in code.units)
+        modules = sorted({unit.partition(":")[0] for unit in units})
         signature = signature_of(project.root, modules)
         check(context)
         scheduled = [each for each in context.workflows if each.timing.cron or each.timing.is_continuous]
         workflows = [_watched(context, each, paths) for each in scheduled]
         copy = project.state / "good" / f"{signature}-{os.urandom(4).hex()}"
         _copy(project.root, copy, set(map(Path, _code_files(project.root, modules))))
-        return Outline(
-            signature, workflows, paths, modules, project.settings.timezone, project.settings.on_failure, str(copy)
-        )
+        return Outline(signature, workflows, paths, modules, project.settings.on_failure, str(copy))
 
 
 def sweep_copies(outline: Outline) -> None:

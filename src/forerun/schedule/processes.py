@@ -22,12 +22,20 @@ _GRACE_SECONDS = 5
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is None:
+    """With whatever the user's code has started: the process leads a group of its own."""
+    with process:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE_SECONDS)
-        process.kill()
-    process.communicate()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def _send(process: subprocess.Popen[bytes], job: Job) -> None:
+    assert process.stdin
+    with suppress(BrokenPipeError), process.stdin as stream:  # its exit status will tell
+        stream.write(msgspec.json.encode(job))
+    process.stdin = None
 
 
 def _failed(seconds: float, message: str, hint: str = "") -> Outcome:
@@ -35,10 +43,9 @@ def _failed(seconds: float, message: str, hint: str = "") -> Outcome:
 
 
 class Processes:
-    """With `keeps_spare`, one process waits with forerun loaded, so that a job starts at once."""
+    """A `Perform` that starts a process for each job."""
 
     def __init__(self) -> None:
-        self.keeps_spare = False
         self._spare: subprocess.Popen[bytes] | None = None
 
     @staticmethod
@@ -46,22 +53,26 @@ class Processes:
         command = [sys.executable, "-P", "-m", __name__, *["spare"] * is_spare]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
 
-    def prepare(self) -> None:
-        if self.keeps_spare and not (self._spare and self._spare.poll() is None):
-            self._spare = self._start(is_spare=True)
-        elif not self.keeps_spare:
+    def keep_spare(self) -> None:
+        """Has a process wait with forerun loaded, so that the next job starts at once."""
+        if not self._spare or self._spare.poll() is not None:
             self.close()
+            self._spare = self._start(is_spare=True)
+
+    def _take(self) -> subprocess.Popen[bytes]:
+        if self._spare and self._spare.poll() is None:
+            spare, self._spare = self._spare, None
+            return spare
+        return self._start(is_spare=False)
 
     def __call__(self, job: Job, meanwhile: Callable[[], None]) -> Outcome:
-        spare, self._spare = self._spare, None
-        process, start = spare if spare and spare.poll() is None else self._start(is_spare=False), time.perf_counter()
-        request: bytes | None = msgspec.json.encode(job)
+        start, process = time.perf_counter(), self._take()
         try:
+            _send(process, job)
             while True:
                 with suppress(subprocess.TimeoutExpired):
-                    answer, _ = process.communicate(request, timeout=_POLL_SECONDS)
+                    answer, _ = process.communicate(timeout=_POLL_SECONDS)
                     break
-                request = None
                 meanwhile()
                 if job.timeout and (seconds := time.perf_counter() - start) > job.timeout:
                     return _failed(seconds, f"the run was stopped at its time-out of {job.timeout:g} s")
@@ -81,7 +92,7 @@ class Processes:
 
 
 def _work() -> None:
-    """What the user's code prints goes to standard error. Once a job has come, it is finished even if the server dies."""
+    """What the user's code prints goes to standard error. A job that has come is finished even if the server dies."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

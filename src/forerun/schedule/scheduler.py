@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from pathlib import Path
 
 import msgspec
 
-from forerun.errors import ProjectError, RunError
 from forerun.project.definition import STATE_FOLDER
 from forerun.run.options import Due
 from forerun.schedule.agenda import Standing, Task, next_batch, owed
-from forerun.schedule.alerts import Announcer
+from forerun.schedule.alerts import Announcer, Listener
 from forerun.schedule.arrivals import Arrivals
-from forerun.schedule.jobs import Job, Outcome, Perform
-from forerun.schedule.outline import Outline, Watched, signature_of, sweep_copies
-from forerun.schedule.planner import Planner, allowed_seconds
-from forerun.store.journal import Effort, Event, Journal
+from forerun.schedule.deadlines import Lookout
+from forerun.schedule.jobs import Job, Kind, Outcome, Perform
+from forerun.schedule.outline import Outline, Watched
+from forerun.schedule.planner import Planner
+from forerun.schedule.reloading import Reloader
+from forerun.store.journal import Journal
 
 _LOAD_SECONDS = 60
-_LOCKED_SECONDS = 1
-_RESURVEY_SECONDS = 60
+_LONGEST_PAUSE = 10
 _TRIM_SECONDS = 3600
 
 
@@ -44,249 +42,165 @@ class Scheduler:
         perform: Perform,
         clock: Callable[[], float] = time.time,
         load: Callable[[], float] = machine_load,
-        listener: Callable[[Event], None] = lambda event: None,
+        listener: Listener = lambda event: None,
     ) -> None:
         self._root, self._perform, self._clock, self._load = root.absolute(), perform, clock, load
         self._journal = journal = Journal(self._root / STATE_FOLDER)
-        self.announcer = Announcer(self._root, journal, listener)
-        self.outline = journal.note("outline", Outline)
-        self.standings = defaultdict(Standing, journal.note("standings", dict[str, Standing]) or {})
+        self.announcer = Announcer(self._root, journal, clock, listener)
+        self.reloader = Reloader(self._root, journal, perform, self.announcer)
+        self.standings = journal.note("standings", dict[str, Standing]) or {}
+        self._arrivals = Arrivals(self._root, journal)
+        self._planner = Planner(journal, self.standings)
+        self._lookout = Lookout(self.standings, self.announcer)
         self._saved = b""
-        self._arrivals, self._planner = Arrivals(self._root, journal), Planner(journal, self.standings)
-        self._broken = journal.note("broken", tuple[str, float]) or ("", 0)
-        """The signature of an edit that does not pass `check`, and when that was found."""
-        self._sampled = self._trimmed = self._paused_until = -inf
+        self._looked = self._sampled = self._trimmed = self._paused_until = -inf
+        self._pause = 0.0
+
+    @property
+    def workflows(self) -> list[Watched]:
+        """Those with a schedule."""
+        return self.reloader.outline.workflows if self.reloader.outline else []
 
     def tick(self) -> list[Outcome]:
-        """Raises where the project is invalid and has never been valid. Else it gives the runs that it made."""
+        """Gives the runs that it made. Raises where the project is invalid and has never been valid."""
         outcomes: list[Outcome] = []
         tried: set[tuple[str, tuple[str, ...]]] = set()
-        outline = self.look()
-        while tasks := [task for task in self._ready(outline) if (task.workflow.name, task.outputs) not in tried]:
-            batch = next_batch(
-                tasks, self._clock(), self._planner.seconds, lambda w: self.standings[w.name].attempts > 0
-            )
+        self.look()
+        while tasks := [task for task in self._ready() if (task.workflow.name, task.outputs) not in tried]:
+            batch = next_batch(tasks, self._clock(), self._planner.seconds, self.standings)
             tried.update((task.workflow.name, task.outputs) for task in batch)
-            outcomes.append(self._publish(outline, batch))
-        outcomes += self._work_ahead(outline)
-        self._watch(outline)
+            outcomes.append(self._publish(batch))
+            self.look()  # something more urgent than the rest may have come up meanwhile
+        outcomes += self._work_ahead()
+        self._watch()
         self._save()
         return outcomes
 
-    @property
-    def is_broken(self) -> bool:
-        return bool(self._broken[0])
-
-    def _save(self) -> None:
-        if (state := msgspec.msgpack.encode(self.standings)) != self._saved:
-            self._journal.set_note("standings", self.standings)
-            self._saved = state
-
-    def _tell(self, workflow: str, kind: str, message: str, is_urgent: bool = True) -> None:
-        self.announcer.tell(Event(self._clock(), workflow, kind, message), is_urgent)
-
-    def _alert_once(self, workflow: Watched, kind: str, subject: str, message: str) -> None:
-        if (key := f"{kind} {subject}") not in (alerts := self.standings[workflow.name].alerts):
-            alerts.add(key)
-            self._tell(workflow.name, kind, message)
-
-    def _reload(self, now: float) -> Outline:
-        known = self.outline if self.outline and Path(self.outline.copy).is_dir() else None
-        signature = signature_of(self._root, known.modules if known else ())
-        if known and signature == known.signature:
-            self._broken = ("", 0)
-            return known
-        if known and signature == self._broken[0] and now - self._broken[1] < _RESURVEY_SECONDS:
-            return known
-        outcome = self._perform(Job("survey", str(self._root)), lambda: None)
-        if outcome.outline:
-            self._journal.set_note("outline", outcome.outline)
-            sweep_copies(outcome.outline)
-            self._broken, self.outline = ("", 0), outcome.outline
-            for standing in self.standings.values():
-                standing.attempts = standing.retry_at = 0
-                standing.is_edited = True
-                standing.next_period = min(standing.next_period, now)  # its schedule may be another
-            self._planner.forget()
-            if known:
-                self._tell("", "reloaded", "the project was edited, and is loaded again")
-            return outcome.outline
-        assert outcome.problem
-        if not known:
-            raise (ProjectError if outcome.problem.exit_status == ProjectError.exit_status else RunError)(
-                outcome.problem.text
-            )
-        self.announcer.hook = known.hook
-        if signature != self._broken[0]:
-            self._tell(
-                "", "broken", f"an edit broke the project, so its last good version runs: {outcome.problem.text}"
-            )
-        self._journal.set_note("broken", (signature, now))
-        self._broken = signature, now
-        return known
-
-    def look(self) -> Outline:
+    def look(self) -> None:
         """Takes note of edits, arrivals, new periods and the load, and runs nothing."""
-        outline = self._reload(self._clock())
-        now, self.announcer.hook = self._clock(), outline.hook
+        outline = self.reloader.current(self._clock())
+        self._follow(outline)
+        self._looked = now = self._clock()
         for arrival in self._arrivals.poll(outline, now):
-            for workflow in (each for each in outline.workflows if arrival.source in each.sources):
-                self.standings[workflow.name].receive(arrival, now)
+            for workflow in outline.workflows:
+                if arrival.source in workflow.sources:
+                    self.standings[workflow.name].receive(arrival, now)
         for workflow in outline.workflows:
-            standing, cron, moment = (
-                self.standings[workflow.name],
-                workflow.timing.cron,
-                datetime.fromtimestamp(now, UTC),
-            )
-            if cron and now >= standing.next_period:  # after downtime, only the latest period is run
-                period, following = cron.latest(moment), next(cron.after(moment)).timestamp()
-                if period and period.timestamp() > standing.period:
-                    standing.begin(period.timestamp(), following)
-                standing.next_period = following
+            standing = self.standings[workflow.name]
+            if workflow.timing.cron and now >= standing.next_period:
+                self._lookout.waiting(owed(workflow, standing, now), now)
+                standing.advance(workflow.timing.cron, now)
         self._save()
         self._arrivals.save()
+        self._keep_journal(now)
+
+    def _follow(self, outline: Outline) -> None:
+        for name in self.standings.keys() - {workflow.name for workflow in outline.workflows}:
+            del self.standings[name]
+        for workflow in outline.workflows:
+            standing = self.standings.setdefault(workflow.name, Standing())
+            if standing.signature != outline.signature:
+                standing.follow_edit(outline.signature, workflow.timing.cron)
+                self._planner.forget()
+
+    def _keep_journal(self, now: float) -> None:
         if now - self._sampled >= _LOAD_SECONDS:
             self._journal.add_load(now, self._load())
             self._sampled = now
         if now - self._trimmed >= _TRIM_SECONDS:
             self._journal.trim(now)
             self._trimmed = now
-        return outline
 
-    def _owed(self, outline: Outline) -> list[Task]:
-        return [task for each in outline.workflows for task in owed(each, self.standings[each.name], self._clock())]
+    def _save(self) -> None:
+        if (state := msgspec.msgpack.encode(self.standings)) != self._saved:
+            self._journal.set_note("standings", self.standings)
+            self._saved = state
 
-    def _ready(self, outline: Outline) -> list[Task]:
+    def _owed(self) -> list[Task]:
         now = self._clock()
-        return [
-            t for t in self._owed(outline) if now >= max(self._paused_until, self.standings[t.workflow.name].retry_at)
-        ]
+        return [task for workflow in self.workflows for task in owed(workflow, self.standings[workflow.name], now)]
 
-    def _watch(self, outline: Outline) -> None:
-        for task in (task for task in self._owed(outline) if task.deadline < inf):
-            workflow, standing, now = task.workflow, self.standings[task.workflow.name], self._clock()
-            if now > task.deadline and (standing.is_owed or workflow.timing.is_continuous):
-                self._alert_once(
-                    workflow, "missed", task.label, f"{task.label} has passed, and its outputs are not published"
-                )
-            elif now <= task.deadline < standing.retry_at:
-                self._alert_once(
-                    workflow, "at_risk", task.label, f"{task.label} cannot be kept: no further try comes before it"
-                )
+    def _ready(self) -> list[Task]:
+        if (now := self._clock()) < self._paused_until:
+            return []
+        return [task for task in self._owed() if now >= self.standings[task.workflow.name].retry_at]
 
-    def _job(self, outline: Outline, job: Job, workflows: Sequence[Watched]) -> Outcome:
-        timeouts = [each.timing.timeout for each in workflows]
-        job = msgspec.structs.replace(
-            job,
-            clock=self._clock(),
-            workflows=tuple(each.name for each in workflows),
-            code=outline.copy if self.is_broken else None,
-            timeout=min(filter(None, timeouts), default=None),
+    def _watch(self) -> None:
+        self._lookout.waiting(self._owed(), self._clock())
+        self._save()
+
+    def _run(self, kind: Kind, workflows: Sequence[Watched], due: tuple[Due, ...] = ()) -> Outcome:
+        """The run's clock is that of the last look, so that it lies within the period that the run is for."""
+        good = self.reloader.outline
+        job = Job(
+            kind,
+            str(self._root),
+            clock=self._looked,
+            workflows=tuple(workflow.name for workflow in workflows),
+            due=due,
+            code=good.copy if good and self.reloader.is_broken else None,
+            timeout=min(filter(None, (workflow.timing.timeout for workflow in workflows)), default=None),
         )
-        outcome = msgspec.structs.replace(
-            self._perform(job, lambda: self._watch(outline)), is_early=job.kind == "early"
-        )
-        self._watch(outline)
+        outcome = msgspec.structs.replace(self._perform(job, self._watch), is_early=kind == "early")
         if outcome.is_locked:
-            self._paused_until = self._clock() + _LOCKED_SECONDS
-        elif outcome.report:
-            self._learn(job, outcome, [each for each in workflows if not outcome.failure(each.name)])
+            if not self._pause:
+                self.announcer.tell("", "waiting", "another run of this project is going on")
+            self._pause = min(_LONGEST_PAUSE, 2 * self._pause or 1)
+            self._paused_until = self._clock() + self._pause
+        else:
+            self._pause = 0
+            self._planner.learn(job, outcome, workflows, self._arrivals.size)
         return outcome
 
-    def _learn(self, job: Job, outcome: Outcome, workflows: Sequence[Watched]) -> None:
-        """Workflows that ran as one plan each get an equal share of its time."""
-        efforts = []
-        for workflow in workflows:
-            hows = {
-                each.how
-                for each in (outcome.report.outputs if outcome.report else ())
-                if each.workflow == workflow.name
-            }
-            pending, size = self.standings[workflow.name].pending_bytes, sum(map(self._arrivals.size, workflow.sources))
-            if hows - {"unchanged"}:
-                seconds, helped = outcome.seconds / len(job.workflows), "incremental" in hows
-                efforts.append(
-                    Effort(job.clock, workflow.name, job.kind, seconds, pending, pending / max(1, size), helped)
-                )
-        self._journal.add_efforts(efforts)
-        self._planner.forget()
-
-    def _publish(self, outline: Outline, batch: Sequence[Task]) -> Outcome:
-        workflows, start = list({task.workflow.name: task.workflow for task in batch}.values()), self._clock()
-        expected = sum(self._planner.seconds(each) or 0 for each in workflows)
-        for task in (task for task in batch if start <= task.deadline < start + expected):
-            self._alert_once(
-                task.workflow,
-                "at_risk",
-                task.label,
-                f"{task.label} is likely to be missed: the run takes about {expected:.3g} s",
-            )
+    def _publish(self, batch: Sequence[Task]) -> Outcome:
+        workflows = list({task.workflow.name: task.workflow for task in batch}.values())
+        self._lookout.starting(batch, self._clock(), sum(self._planner.seconds(each) or 0 for each in workflows))
         if workflows[0].timing.is_continuous:
-            job = Job("continuous", str(self._root))
+            outcome = self._run("continuous", workflows)
         else:
             due = (Due(task.workflow.name, task.outputs, self.standings[task.workflow.name].period) for task in batch)
-            job = Job("scheduled", str(self._root), due=tuple(due))
-        outcome = self._job(outline, job, workflows)
-        for workflow in () if outcome.is_locked else workflows:
-            self._settle(
-                workflow, [key for task in batch if task.workflow is workflow for key in task.outputs], outcome
-            )
-        self._save()
+            outcome = self._run("scheduled", workflows, tuple(due))
+        if outcome.is_locked:
+            return outcome
+        self._lookout.waiting((task for task in batch if not outcome.was_done(task.workflow.name)), self._clock())
+        for workflow in workflows:
+            if failure := outcome.failure(workflow.name):
+                self._fail(workflow, failure)
+            else:
+                outputs = [key for task in batch if task.workflow is workflow for key in task.outputs]
+                self.standings[workflow.name].succeed(workflow, outputs, self._clock())
+                if summary := outcome.summary(workflow.name, only_changes=workflow.timing.is_continuous):
+                    self.announcer.tell(workflow.name, "published", summary)
+        self._watch()
         return outcome
 
-    def _settle(self, workflow: Watched, outputs: Sequence[str], outcome: Outcome) -> None:
-        standing, now = self.standings[workflow.name], self._clock()
-        if failure := outcome.failure(workflow.name):
-            standing.fail(workflow, now)
-            is_last = standing.attempts == workflow.timing.retries + 1
-            then = (
-                "no retry is left"
-                if standing.attempts > workflow.timing.retries
-                else f"it is tried again in {standing.retry_at - now:g} s"
-            )
-            self._tell(workflow.name, "failed", f"{failure}\n  {then}", is_urgent=standing.attempts == 1 or is_last)
+    def _fail(self, workflow: Watched, failure: str) -> None:
+        """The hook hears of the first failure and of the one that uses up the retries."""
+        standing, retries, now = self.standings[workflow.name], workflow.timing.retries, self._clock()
+        standing.fail(workflow, now)
+        then = "no retry is left" if standing.retry_at == inf else f"it is tried again in {standing.retry_at - now:g} s"
+        is_urgent = standing.attempts in (1, retries + 1)
+        self.announcer.tell(workflow.name, "failed", f"{failure}\n  {then}", is_urgent)
+
+    def _work_ahead(self) -> Iterator[Outcome]:
+        if (now := self._clock()) < self._paused_until:
             return
-        standing.attempts, standing.retry_at, standing.last_success = 0, 0, now
-        if workflow.timing.is_continuous:
-            standing.alerts.clear()
-        else:
-            standing.published.update(outputs)
-        if workflow.timing.is_continuous or standing.published.issuperset(workflow.outputs):
-            standing.take_in(now)
-        if summary := _summary(workflow, outcome, only_changes=workflow.timing.is_continuous):
-            self._tell(workflow.name, "published", summary)
+        owing = {task.workflow.name for task in self._owed()}
+        free = [each for each in self.workflows if each.timing.cron and each.name not in owing]
+        for advice in list(self._planner.advise(free, now, self._load())):
+            for workflow in advice.cohort:
+                self._lookout.ahead(workflow, advice.final_seconds)
+            if advice.now and not self._planner.endangers(advice.now, self.workflows, self._clock()):
+                yield self._run_early(advice.now)
 
-    def _work_ahead(self, outline: Outline) -> list[Outcome]:
-        now, owing = self._clock(), {task.workflow.name for task in self._owed(outline)}
-        free = [each for each in outline.workflows if each.timing.cron and each.name not in owing]
-        outcomes = []
-        for workflows, runs_now, final_seconds in list(
-            self._planner.advise(free, now, self._load()) if now >= self._paused_until else ()
-        ):
-            for workflow in workflows:
-                if final_seconds > (allowed := allowed_seconds(workflow) or inf):
-                    message = f"the next deadline is likely to be missed: the run needs about {final_seconds:.3g} s, and has {allowed:g} s"
-                    self._alert_once(workflow, "at_risk", "ahead", message)
-            if runs_now and not self._ready(outline):
-                outcomes.append(outcome := self._job(outline, Job("early", str(self._root)), workflows))
-                for workflow in () if outcome.is_locked else workflows:
-                    # A failure is the scheduled run's to report, if it lasts: the data is not complete yet.
-                    self.standings[workflow.name].take_in(self._clock())
-                    failure = outcome.failure(workflow.name)
-                    self._tell(
-                        workflow.name,
-                        "early",
-                        f"did not succeed: {failure}" if failure else _summary(workflow, outcome) or "nothing to do",
-                    )
-        return outcomes
-
-
-def _summary(workflow: Watched, outcome: Outcome, only_changes: bool = False) -> str:
-    """Empty where the job turned out to be done already."""
-    if outcome.report is None:
-        return ""
-    own = msgspec.structs.replace(
-        outcome.report, outputs=[o for o in outcome.report.outputs if o.workflow == workflow.name]
-    )
-    is_news = any(each.how != "unchanged" or not only_changes for each in own.outputs)
-    return f"{own.summary} in {outcome.seconds:.2f} s" * is_news
+    def _run_early(self, workflows: Sequence[Watched]) -> Outcome:
+        """A failure is the scheduled run's to report, if it lasts: the data is not complete yet."""
+        outcome = self._run("early", workflows)
+        if outcome.is_locked:
+            return outcome
+        for workflow in workflows:
+            self.standings[workflow.name].take_in(self._clock())
+            failure = outcome.failure(workflow.name)
+            message = f"did not succeed: {failure}" if failure else outcome.summary(workflow.name, only_changes=True)
+            self.announcer.tell(workflow.name, "early", message or "nothing to do")
+        return outcome

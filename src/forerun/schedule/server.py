@@ -12,14 +12,16 @@ from pathlib import Path
 from forerun.errors import Place, ProjectError, RunError
 from forerun.project.definition import STATE_FOLDER
 from forerun.run.reports import RunReport
+from forerun.schedule.alerts import Listener
+from forerun.schedule.jobs import Outcome
 from forerun.schedule.processes import Processes
 from forerun.schedule.scheduler import Scheduler
 from forerun.store.journal import Event
 from forerun.store.lock import Locked, run_lock
 
-Listener = Callable[[Event], None]
-_QUICK, _SLOW = (0.05, 5), (1, 20)
+_QUICK, _SLOW = (0.1, 5), (1, 20)
 """With and without a continuous workflow: the least seconds between ticks, and how many times a tick's own work."""
+_TROUBLE_SECONDS = 10
 
 
 @contextmanager
@@ -34,22 +36,52 @@ def _scheduler(root: Path, listener: Listener) -> Iterator[tuple[Scheduler, Proc
             scheduler.announcer.wait()
 
 
+def _merged(outcomes: list[Outcome]) -> RunReport:
+    whole = RunReport()
+    for outcome in (each for each in outcomes if not each.is_locked):
+        report = outcome.report or RunReport()
+        if outcome.is_early:
+            whole.early += report.outputs
+            continue
+        whole.outputs += report.outputs
+        whole.fallbacks += report.fallbacks
+        whole.checks += report.checks
+        whole.failed |= report.failed
+        whole.errors += [outcome.problem] if outcome.problem else report.errors
+    return whole
+
+
 def run_due(root: Path, listener: Listener) -> RunReport:
     """One tick. It does nothing while another scheduler of the project is at work."""
-    start, whole = time.perf_counter(), RunReport()
-    with suppress(Locked), _scheduler(root, listener) as (scheduler, _):
-        outcomes = scheduler.tick()
-        if not (scheduler.outline and scheduler.outline.workflows):
-            raise ProjectError(
-                "no workflow has a schedule", hint='give one, such as schedule = "0 2 * * *", under [workflows.main]'
-            )
-        for outcome in (each for each in outcomes if not each.is_early and not each.is_locked):
-            whole.errors += filter(None, [outcome.problem])
-            for field in ("outputs", "fallbacks", "checks", "errors") if outcome.report else ():
-                getattr(whole, field).extend(getattr(outcome.report, field))
-        whole.early = [each for o in outcomes if o.is_early and o.report for each in o.report.outputs]
-    whole.seconds = round(time.perf_counter() - start, 3)
-    return whole
+    start, outcomes = time.perf_counter(), []
+    try:
+        with _scheduler(root, listener) as (scheduler, _):
+            outcomes = scheduler.tick()
+            if not scheduler.workflows:
+                hint = 'give one, such as schedule = "0 2 * * *", under [workflows.main]'
+                raise ProjectError("no workflow has a schedule", hint=hint)
+    except Locked as error:
+        listener(Event(time.time(), "", "waiting", error.message))
+    report = _merged(outcomes)
+    report.seconds = round(time.perf_counter() - start, 3)
+    return report
+
+
+def _tick_forever(scheduler: Scheduler, processes: Processes, listener: Listener) -> None:
+    while True:
+        start = time.process_time()
+        try:
+            scheduler.tick()
+        except (RunError, OSError) as error:  # such as a full disk, which may pass
+            listener(Event(time.time(), "", "failed", str(error)))
+            time.sleep(_TROUBLE_SECONDS)
+        if any(workflow.timing.is_continuous for workflow in scheduler.workflows):
+            processes.keep_spare()
+            least, rest = _QUICK
+        else:
+            processes.close()
+            least, rest = _SLOW
+        time.sleep(max(least, rest * (time.process_time() - start)))
 
 
 def serve(root: Path, port: int, listener: Listener, ready: Callable[[str], None]) -> None:
@@ -62,15 +94,4 @@ def serve(root: Path, port: int, listener: Listener, ready: Callable[[str], None
         scheduler.look()
         with serving_metrics(scheduler, port, token) as port:
             ready(f"http://{HOST}:{port}/metrics" + f"?token={token}" * (not given))
-            while True:
-                start = time.process_time()
-                try:
-                    scheduler.tick()
-                except RunError as error:  # such as a full disk, which may pass
-                    listener(Event(time.time(), "", "failed", str(error)))
-                    time.sleep(_SLOW[0])
-                workflows = scheduler.outline.workflows if scheduler.outline else []
-                processes.keeps_spare = any(each.timing.is_continuous for each in workflows)
-                processes.prepare()
-                least, rest = _QUICK if processes.keeps_spare else _SLOW
-                time.sleep(max(least, rest * (time.process_time() - start)))
+            _tick_forever(scheduler, processes, listener)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -24,7 +24,9 @@ _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value BLOB);
 CREATE TABLE IF NOT EXISTS arrivals (at REAL, source TEXT, bytes REAL, PRIMARY KEY (source, at));
 CREATE TABLE IF NOT EXISTS loads (at REAL PRIMARY KEY, load REAL);
-CREATE TABLE IF NOT EXISTS jobs (at REAL, workflow TEXT, kind TEXT, seconds REAL, pending REAL, share REAL, helped INT);
+CREATE TABLE IF NOT EXISTS jobs (
+    at REAL, workflow TEXT, kind TEXT, seconds REAL, pending REAL, share REAL, helped INT, sharers INT
+);
 CREATE INDEX IF NOT EXISTS jobs_by_workflow ON jobs (workflow, at);
 CREATE TABLE IF NOT EXISTS events (at REAL, workflow TEXT, kind TEXT, message TEXT);
 PRAGMA user_version = {FORMAT};
@@ -36,7 +38,7 @@ class Event(msgspec.Struct, frozen=True):
     at: float
     workflow: str
     kind: str
-    """published, early, reloaded, or one of `ALERTS`."""
+    """published, early, reloaded, waiting, or one of `ALERTS`."""
     message: str
 
 
@@ -52,7 +54,9 @@ class Effort(NamedTuple):
     share: float
     """What part of its sources those were."""
     helped: bool
-    """Whether any output was maintained or left alone, and not recomputed."""
+    """Whether any output was maintained and not recomputed."""
+    sharers: int
+    """How many workflows had work in the run."""
 
 
 class Journal:
@@ -91,7 +95,7 @@ class Journal:
         merge = "ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes"
         self._run(f"INSERT INTO arrivals VALUES (?, ?, ?) {merge}", at - at % _GRAIN_SECONDS, source, size)
 
-    def arrivals(self, sources: list[str], since: float) -> list[tuple[float, float]]:
+    def arrivals(self, sources: Sequence[str], since: float) -> list[tuple[float, float]]:
         among = ", ".join("?" * len(sources))
         return self._run(
             f"SELECT at, sum(bytes) FROM arrivals WHERE source IN ({among}) AND at >= ? GROUP BY at", *sources, since
@@ -105,16 +109,12 @@ class Journal:
 
     def add_efforts(self, efforts: list[Effort]) -> None:
         with self._open() as connection:
-            connection.executemany("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", efforts)
+            connection.executemany("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", efforts)
 
     def efforts(self, workflow: str, count: int) -> list[Effort]:
         """The latest first."""
-        return [
-            Effort(*row)
-            for row in self._run(
-                "SELECT * FROM jobs WHERE workflow = ? ORDER BY at DESC, rowid DESC LIMIT ?", workflow, count
-            )
-        ]
+        latest = "SELECT * FROM jobs WHERE workflow = ? ORDER BY at DESC, rowid DESC LIMIT ?"
+        return [Effort(*row) for row in self._run(latest, workflow, count)]
 
     def add_event(self, event: Event) -> None:
         self._run("INSERT INTO events VALUES (?, ?, ?, ?)", *msgspec.structs.astuple(event))

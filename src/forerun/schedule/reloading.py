@@ -1,0 +1,65 @@
+"""Following edits to the project, and falling back on its last good version."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from forerun.errors import ProjectError, RunError
+from forerun.schedule.alerts import Announcer
+from forerun.schedule.jobs import Job, Perform
+from forerun.schedule.outline import Outline, signature_of, sweep_copies
+from forerun.store.journal import Journal
+
+_RESURVEY_SECONDS = 60
+"""A broken project is checked again this often, as what mends it may be data or a file that is not watched."""
+_SURVEY_TIMEOUT = 300
+
+
+class Reloader:
+    def __init__(self, root: Path, journal: Journal, perform: Perform, announcer: Announcer) -> None:
+        self._root, self._journal, self._perform, self._announcer = root, journal, perform, announcer
+        self.outline = journal.note("outline", Outline)
+        """Of the last version that passed `check`."""
+        self._refused, self._refused_at = journal.note("broken", tuple[str, float]) or ("", 0.0)
+
+    @property
+    def is_broken(self) -> bool:
+        return bool(self._refused)
+
+    def current(self, now: float) -> Outline:
+        """The same object until an edit passes `check`. Raises where no version ever has."""
+        known = self.outline if self.outline and Path(self.outline.copy).is_dir() else None
+        signature = signature_of(self._root, known.modules if known else ())
+        if known:
+            self._announcer.hook = known.hook
+            if signature == known.signature:
+                self._refuse("", 0)
+                return known
+            if signature == self._refused and now - self._refused_at < _RESURVEY_SECONDS:
+                return known
+        outcome = self._perform(Job("survey", str(self._root), timeout=_SURVEY_TIMEOUT), lambda: None)
+        if outcome.outline:
+            self._adopt(outcome.outline)
+            if known:
+                self._announcer.tell("", "reloaded", "the project was edited, and is loaded again")
+            return outcome.outline
+        problem = outcome.problem
+        assert problem
+        if not known:
+            raise (ProjectError if problem.exit_status == ProjectError.exit_status else RunError)(problem.text)
+        if signature != self._refused:
+            message = f"an edit broke the project, so its last good version runs: {problem.text}"
+            self._announcer.tell("", "broken", message)
+        self._refuse(signature, now)
+        return known
+
+    def _adopt(self, outline: Outline) -> None:
+        self._journal.set_note("outline", outline)
+        sweep_copies(outline)
+        self._refuse("", 0)
+        self.outline, self._announcer.hook = outline, outline.hook
+
+    def _refuse(self, signature: str, now: float) -> None:
+        if (signature, now) != (self._refused, self._refused_at):
+            self._journal.set_note("broken", (signature, now))
+            self._refused, self._refused_at = signature, now
