@@ -5,7 +5,12 @@ import random
 
 import duckdb
 import pytest
-from pipelines import SOURCES, Generator, random_rows
+from oracle import assert_same, contents
+from pipelines import SOURCES, Generator, assert_no_second_attempt, random_rows
+from reading import opened
+
+from forerun.run.options import Options
+from forerun.run.runner import run
 
 SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:6").split(":")))
 STRATEGIES = ["eager", "hold back", "views"]
@@ -53,11 +58,20 @@ class Changing:
                 f"from ({self.steps[name]}) where #1 is distinct from null or {self.rng.random() < 0.5}"
             )
 
-    def run(self, **options):
+    def write(self):
         self.pipeline.sources = {}
         self.pipeline.write(self.root)
         self.pipeline.sources = {name: " UNION ALL ".join(files.values()) for name, files in self.files.items()}
+
+    def run(self, **options):
+        self.write()
         return self.pipeline.assert_runs(self.root, full=False, **options)
+
+    def run_early(self, **options):
+        self.write()
+        report = run(self.root, Options(early=True, **options))
+        assert not report.errors, report.errors[0].text
+        assert_no_second_attempt(report)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -72,3 +86,25 @@ def test_a_generated_pipeline_equals_the_oracle_after_every_change(seed, tmp_pat
         if rng.random() < 0.2:
             project.change_the_code()
         project.run(incremental=rng.random() < 0.9, strategy=strategy, cost_noise=rng.choice([None, None, seed]))
+
+
+@pytest.mark.parametrize("seed", SEEDS if "FORERUN_SEEDS" in os.environ else [6])
+def test_early_runs_publish_nothing_and_leave_the_next_run_right(seed, tmp_path):
+    project, strategy = Changing(seed, tmp_path), STRATEGIES[seed % len(STRATEGIES)]
+    rng, outputs, published = project.rng, project.pipeline.outputs, {}
+    for _ in range(3):
+        for _ in range(rng.randint(1, 2)):
+            project.change_a_source(only_adding=rng.random() < 0.4)
+            if rng.random() < 0.15:
+                project.change_the_code()
+            select = [rng.choice(outputs)] if rng.random() < 0.3 else []
+            project.run_early(incremental=rng.random() < 0.9, strategy=strategy, select=select)
+        with opened(tmp_path / "warehouse.duckdb") as connection:
+            for (workflow, name), rows in published.items():
+                assert_same(contents(connection, f'warehouse."{workflow}"."{name}"'), rows)
+        if rng.random() < 0.6:
+            project.change_a_source(only_adding=False)
+        project.run(incremental=True, strategy=strategy)
+        published = project.pipeline.expected()
+        with opened(tmp_path / "warehouse.duckdb") as connection:
+            assert not connection.execute("FROM duckdb_tables() WHERE table_name LIKE '%early%'").fetchall()

@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 import pytest
 from pipelines import select_of
 
-from forerun.run.staleness import Inputs
-
 A, B = [("id", "INT"), ("k", "INT"), ("v", "INT")], [("k", "INT"), ("w", "INT")]
 JOIN = "select id, v, w from a {} join b on a.k = b.k"
 SET = "select k from a {} select k from b"
@@ -98,12 +96,11 @@ def test_what_follows_an_opaque_step_is_maintained(landing):
     assert [landing.how(incremental=True) for _ in changes(landing)] == ["incremental"] * 3
 
 
-def test_rows_enter_and_leave_a_filter_as_the_clock_moves(landing, monkeypatch):
+def test_rows_enter_and_leave_a_filter_as_the_clock_moves(landing):
     def on(day):
         clock = datetime(2025, 3, day, 12, tzinfo=UTC)
-        monkeypatch.setattr(Inputs.__init__, "__defaults__", (clock,))
         landing.texts["out"] = recent.replace("current_date", f"date '{clock.date()}'")
-        return landing.how(incremental=True)
+        return landing.how(incremental=True, clock=clock)
 
     recent = "select k, sum(v) as total from days where day between current_date - 2 and current_date group by k"
     days = "select date '2025-03-01' + i::int as day, i % 2 as k, 1 << i as v from range({}, {}) as t(i)"

@@ -22,7 +22,7 @@ TOTAL = "select sum(amount) from orders"
         ({"steps/bad.sql": "select nope(1)"}, "nope does not exist*bad.sql:1:8"),
         ({"steps/bad.sql": "pivot orders on regoin"}, 'no column named "regoin"*bad.sql'),
         ({"steps/bad.sql": "from 'gone.csv'"}, "gone.csv*bad.sql"),
-        ({"steps/bad.sql": "from previous.total"}, "this version*previous rows"),
+        ({"steps/bad.sql": "from previous.orders"}, "previous.orders*bad.sql:1:6*orders is a source"),
         ({"steps/bad.sql": "select 1".encode("utf-16")}, "not UTF-8*bad.sql"),
         ({"steps/bad.py": ""}, "SQL steps only"),
         ({"macros/m.sql": "create table t (a int)"}, "only CREATE MACRO*m.sql:1:1"),

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from forerun.errors import Place
 from forerun.project.config import Check, Config
 from forerun.sql import quoting
 
-UNMENDED = " after mending"
-_DROPPED, _ORIGINAL, _REPEATED = (quoting.name(f"forerun {word}") for word in ("dropped", "row", "repeated"))
+_REPEATED = quoting.name("forerun repeated")
+
+
+class Outcome(NamedTuple):
+    """What happens to the rows that one of the failing rows' last columns marks."""
+
+    label: str
+    on_fail: str
+    check: Check
 
 
 def _names(columns: str | Sequence[str]) -> list[str]:
@@ -16,91 +26,124 @@ def _names(columns: str | Sequence[str]) -> list[str]:
 
 
 def label_of(check: Check) -> str:
-    if check.holds is not None:
-        return " ".join(check.holds.split())
-    return (
-        f"unique({', '.join(_names(check.unique))})"
-        if check.unique
-        else f"not_null({', '.join(_names(check.not_null))})"
-    )
+    """It names a column of the failing rows, so it is never just the name of one of the step's."""
+    if check.holds:
+        condition = " ".join(check.holds.split())
+        return f"holds({condition})" if re.fullmatch(r"\w+", condition) else condition
+    kind, columns = ("unique", check.unique) if check.unique else ("not_null", check.not_null)
+    return f"{kind}({', '.join(_names(columns))})"
 
 
-def outcomes(checks: Sequence[Check]) -> dict[str, str]:
-    """What happens to the rows that each of the failing rows' last columns marks. A mend that does not help fails."""
-    found = {}
+def outcomes(checks: Sequence[Check]) -> list[Outcome]:
+    """A mend that does not help fails."""
+    found = []
     for check in checks:
-        found[label_of(check)] = check.on_fail
-        found |= {label_of(check) + UNMENDED: "fail"} if check.on_fail == "mend" else {}
+        found.append(Outcome(label_of(check), check.on_fail, check))
+        if check.on_fail == "mend":
+            found.append(Outcome(f"{label_of(check)} after mending", "fail", check))
     return found
 
 
-def changes_rows(checks: Sequence[Check]) -> bool:
-    return any(check.on_fail in ("drop", "mend") for check in checks)
+def changing_rows(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if check.on_fail in ("drop", "mend")]
+
+
+def place_of(config: Config, step: str, check: Check) -> Place | None:
+    if check.holds:
+        keys = ["holds", check.holds.strip().partition("\n")[0]]
+    else:
+        keys = ["unique", *_names(check.unique)[:1]] if check.unique else ["not_null", *_names(check.not_null)[:1]]
+    return config.error("", "steps", step, "checks", *keys).place
 
 
 def validate(config: Config, step: str, checks: Sequence[Check]) -> None:
-    labels: set[str] = set()
+    keys, labels = ("steps", step, "checks"), set[str]()
     for check in checks:
         if bool(check.not_null) + bool(check.unique) + bool(check.holds) != 1:
-            raise config.error("a check is one of not_null, unique and holds", "steps", step, "checks")
+            raise config.error("a check is one of not_null, unique and holds", *keys)
         if bool(check.set) != (check.on_fail == "mend"):
             hint = 'write on_fail = "mend", set = { column = "SQL for its new value" }'
-            raise config.error(
-                "set and mend go together", "steps", step, "checks", "set" if check.set else "mend", hint=hint
-            )
+            raise config.error("set and mend go together", *keys, "set" if check.set else "mend", hint=hint)
         if (label := label_of(check)).lower() in labels:
-            raise config.error(f"the check {label} is there twice", "steps", step, "checks")
+            raise config.error(f"the check {label} is there twice", *keys)
         labels.add(label.lower())
 
 
-def _flagged(check: Check, rows: str, flag: str) -> str:
-    """A NULL passes `holds` and `unique`, as it passes SQL's constraints."""
-    source, extra = rows, ""
-    if check.unique:
-        keys = ", ".join(map(quoting.name, _names(check.unique)))
-        repeated = (
-            f"SELECT {keys}, true AS {_REPEATED} FROM {rows} WHERE NOT {_DROPPED} GROUP BY ALL HAVING count(*) > 1"
-        )
-        source, extra, fails = f"{rows} LEFT JOIN ({repeated}) USING ({keys})", f" EXCLUDE ({_REPEATED})", _REPEATED
-    elif check.holds:
-        fails = f"NOT ({check.holds}\n)"
-    else:
-        fails = " OR ".join(f"{quoting.name(name)} IS NULL" for name in _names(check.not_null))
-    return f"SELECT *{extra}, CASE WHEN {_DROPPED} THEN false ELSE coalesce({fails}, false) END AS {flag} FROM {source}"
+class _Layers:
+    """A stack of CTEs that applies checks. A dropped row stays in it, marked, so that all take one pass."""
 
+    def __init__(self, step: str, table: str) -> None:
+        self._step = self._top = quoting.name(step)
+        # To a subquery in a check, the step's own name means its rows before any check.
+        self._ctes = [f"{self._step} AS (FROM {quoting.name(table)})"] if table != step else []
+        self.flags: list[str] = []
+        """The column that marks the rows of each outcome."""
+        self.dropping: list[str] = []
 
-def _layers(checks: Sequence[Check], table: str, keeps_originals: bool) -> Iterator[str]:
-    """Each names the one before by a NUL, which no SQL of the user's holds."""
-    original = f', "forerun checked" AS {_ORIGINAL}' * keeps_originals
-    yield f'SELECT *, false AS {_DROPPED}{original} FROM {quoting.name(table)} AS "forerun checked"'
-    for check in checks:
-        yield _flagged(check, "\0", flag := quoting.name(label_of(check)))
+    def add(self, columns: str, join: str = "") -> None:
+        body = f"SELECT {columns} FROM {self._top} AS {self._step}{join}"
+        self._top = quoting.name(f"forerun check {len(self._ctes)}")
+        self._ctes.append(f"{self._top} AS ({body})")
+
+    def apply(self, check: Check) -> None:
+        flag = self._mark(check)
         if check.on_fail == "drop":
-            yield f"SELECT * REPLACE ({_DROPPED} OR {flag} AS {_DROPPED}) FROM \0"
+            self.dropping.append(flag)
         elif check.on_fail == "mend":
-            columns = {quoting.name(name): value for name, value in check.set.items()}
-            values = (
-                f"CASE WHEN {flag} THEN cast_to_type(({v}\n), {c}) ELSE {c} END AS {c}" for c, v in columns.items()
+            values = {quoting.name(name): value for name, value in check.set.items()}
+            mended = (
+                f"CASE WHEN {flag} THEN cast_to_type(({value}\n), {column}) ELSE {column} END AS {column}"
+                for column, value in values.items()
             )
-            yield f"SELECT * REPLACE ({', '.join(values)}) FROM \0"
-            yield _flagged(check, "\0", quoting.name(label_of(check) + UNMENDED))
+            self.add(f"* REPLACE ({', '.join(mended)})")
+            self._mark(check)
+
+    def _mark(self, check: Check) -> str:
+        """A NULL passes `holds` and `unique`, as it passes SQL's constraints."""
+        columns, join, dropped = "*", "", " OR ".join(self.dropping)
+        if check.unique:
+            keys = ", ".join(map(quoting.name, _names(check.unique)))
+            rows = self._top + f" WHERE NOT ({dropped})" * bool(dropped)
+            repeated = f"SELECT {keys}, true AS {_REPEATED} FROM {rows} GROUP BY {keys} HAVING count(*) > 1"
+            columns, join = f"* EXCLUDE ({_REPEATED})", f" LEFT JOIN ({repeated}) USING ({keys})"
+            fails = f"{_REPEATED} IS NOT NULL"
+        elif check.holds:
+            fails = f"coalesce(NOT ({check.holds}\n), false)"
+        else:
+            fails = " OR ".join(f"{quoting.name(name)} IS NULL" for name in _names(check.not_null))
+        if dropped:
+            fails = f"CASE WHEN {dropped} THEN false ELSE {fails} END"
+        self.flags.append(flag := quoting.name(f"forerun fails {len(self.flags)}"))
+        self.add(f"{columns}, {fails} AS {flag}", join)
+        return flag
+
+    def select(self, columns: str, condition: str) -> str:
+        return f"WITH {', '.join(self._ctes)}\nSELECT {columns} FROM {self._top} WHERE {condition}"
 
 
-def _over_layers(checks: Sequence[Check], table: str, keeps_originals: bool, select: str) -> str:
-    ctes, name = [], ""
-    for number, layer in enumerate(_layers(checks, table, keeps_originals)):
-        body, name = layer.replace("\0", name), quoting.name(f"forerun check {number}")
-        ctes.append(f"{name} AS ({body})")
-    return f"WITH {', '.join(ctes)}\n{select.replace(chr(0), name)}"
+def _as(pairs: Iterable[tuple[str, str]]) -> str:
+    return ", ".join(f"{value} AS {name}" for value, name in pairs)
 
 
-def passing_rows(checks: Sequence[Check], table: str) -> str:
-    flags = ", ".join(map(quoting.name, outcomes(checks)))
-    return _over_layers(checks, table, False, f"SELECT * EXCLUDE ({_DROPPED}, {flags}) FROM \0 WHERE NOT {_DROPPED}")
+def passing_rows(checks: Sequence[Check], step: str, table: str) -> str:
+    """The rows of `table` that are not dropped, mended."""
+    layers = _Layers(step, table)
+    for check in changing_rows(checks):
+        layers.apply(check)
+    return layers.select(f"* EXCLUDE ({', '.join(layers.flags)})", f"NOT ({' OR '.join(layers.dropping) or 'false'})")
 
 
-def failing_rows(checks: Sequence[Check], table: str) -> str:
-    """As they were before any mending, then for each check whether they fail it."""
-    flags, is_mended = list(map(quoting.name, outcomes(checks))), any(check.set for check in checks)
-    values = f"unnest({_ORIGINAL}), {', '.join(flags)}" if is_mended else f"* EXCLUDE ({_DROPPED})"
-    return _over_layers(checks, table, is_mended, f"SELECT {values} FROM \0 WHERE {' OR '.join(flags)}")
+def failing_rows(checks: Sequence[Check], step: str, table: str) -> str:
+    """The rows of `table` that fail any check, as they were before mending, with a column for each outcome."""
+    layers = _Layers(step, table)
+    mended = {name.lower(): quoting.name(name) for check in checks for name in check.set}
+    originals = {column: quoting.name(f"forerun original {at}") for at, column in enumerate(mended.values())}
+    if originals:
+        layers.add(f"*, {_as(originals.items())}")
+    for check in checks:
+        layers.apply(check)
+    columns = f"* EXCLUDE ({', '.join([*layers.flags, *originals.values()])})"
+    if originals:
+        columns += f" REPLACE ({_as((original, column) for column, original in originals.items())})"
+    labels = (quoting.name(outcome.label) for outcome in outcomes(checks))
+    return layers.select(f"{columns}, {_as(zip(layers.flags, labels, strict=True))}", " OR ".join(layers.flags))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,17 +11,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from forerun.errors import Place, ProjectError, did_you_mean
-from forerun.project.associative import with_associative_steps
+from forerun.project import dotted
+from forerun.project.associative import missing_initial, missing_role, with_associative_steps
 from forerun.project.config import FILE_NAME, Config, StepSettings, read_text
 from forerun.project.elsewhere import check_engines
 from forerun.project.params import texts_of
 from forerun.project.parsed import Parsed
 from forerun.project.sources import listing
 from forerun.project.sources.spec import SourceSpec
-from forerun.sql import quoting
 from forerun.sql import references as known
 from forerun.sql.references import MacroDefinition, Mention, References
-from forerun.store.ledger import PREVIOUS, ROLES
+from forerun.store.ledger import ROLES, own_name
 
 if TYPE_CHECKING:
     from forerun.project.python.code import Code
@@ -30,8 +29,6 @@ if TYPE_CHECKING:
     from forerun.project.python.steps import Use
 
 STATE_FOLDER = ".forerun"
-_ROLE = "|".join(role[:-1] for role in ROLES)
-_WITH_ROLE = re.compile(rf'(?i)(?:{_ROLE}|"(?:{_ROLE})")\s*\.\s*((?:"[^"]*")+|\w+)')
 
 
 @dataclass(frozen=True)
@@ -66,21 +63,27 @@ class Step:
     """The Python that it runs: its own, and the functions that its SQL calls."""
     use: Use | None = None
     """Where it is written in Python."""
-
     line: Place | None = None
     """For a step that forerun has added, what asks for it."""
-    keeps_order: str = ""
-    """For such a step, the input whose order it passes on."""
+    passes_on: str = ""
+    """For such a step, the input whose columns and order it keeps."""
+
+    @cached_property
+    def edits(self) -> list[dotted.Edit]:
+        """What makes `sql` of its text."""
+        return list(dotted.edits_of(self.text[: self.references.end], self.references.tables))
 
     @cached_property
     def sql(self) -> str:
-        """A table such as `previous.orders` is bound under one name, not a schema's and its own."""
-        sql = self.text[: self.references.end].rstrip()
-        for mention in reversed(self.references.tables):
-            if found := _WITH_ROLE.match(sql, mention.offset):
-                alias = "" if mention.has_alias else f" AS {found[1]}"
-                sql = sql[: found.start()] + quoting.name(mention.name) + alias + sql[found.end() :]
-        return sql
+        return dotted.edited(self.text[: self.references.end].rstrip(), self.edits)
+
+    def as_written(self, place: Place) -> Place:
+        """The place in its file of one in `sql`."""
+        if not (self.edits and place.column):
+            return place
+        offset = sum(len(line) + 1 for line in self.sql.split("\n")[: place.line - 1]) + place.column - 1
+        start, stop = (dotted.offset_before(at, self.edits) for at in (offset, offset + place.width))
+        return Place.within(self.path, self.text, start, stop - start)
 
     @property
     def all_references(self) -> list[References]:
@@ -210,10 +213,6 @@ class Definition:
             (c for c in (self.code.found if self.code else ()) if c.kind == "function"), self.macros
         )
         own = _by_name(self._find_steps(), self.sources)
-        for each in (each for key, each in (*self.sources.items(), *own.items()) if key.startswith(ROLES)):
-            raise ProjectError(
-                f'names that start with "{each.name.partition(".")[0]}." are reserved', Place(each.path), "rename it"
-            )
         self.steps = _by_name(with_associative_steps(self, own), self.sources)
         if not (self.steps or self.sources or may_be_empty):
             hint = "steps go in steps/ and sources in data/; forerun init makes a small project"
@@ -239,7 +238,7 @@ class Definition:
         """The step called `name`. `keys` lead to where forerun.toml names it, if it does."""
         if name.lower() in self.steps:
             return self.steps[name.lower()]
-        hint = did_you_mean(name, (step.name for step in self.steps.values()))
+        hint = did_you_mean(name, (step.name for key, step in self.steps.items() if not key.startswith(ROLES)))
         message = f'"{name}" is a source, not a step' if name.lower() in self.sources else f'no step named "{name}"'
         raise self.config.error(message, *keys, hint=hint) if keys else ProjectError(message, hint=hint)
 
@@ -283,16 +282,12 @@ class Definition:
         return tuple(sorted({name.lower() for name in names if self.has(name)}))
 
     def _unknown_table(self, name: str, reader: Step, place: Place) -> ProjectError:
-        role, _, own = name.lower().partition(".")
-        if f"{role}." in ROLES and self.has(own):
-            why = (
-                "a source has no earlier rows"
-                if own in self.sources
-                else f"step {own} has no {'checks' if role == 'failing' else 'such rows'}"
-            )
-            return ProjectError(f'no table named "{name}"', place, why)
+        if error := missing_role(self, name, place):
+            return error
         own_keys = (
-            key for key in (*self.sources, *self.steps) if key != reader.name.lower() and not key.startswith(ROLES)
+            key
+            for key in (*self.sources, *self.steps)
+            if key != own_name(reader.name).lower() and not key.startswith(ROLES)
         )
         names = sorted(map(self.name_of, own_keys))
         listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}\n" * bool(names)
@@ -369,23 +364,13 @@ class Definition:
             return [key for key in TopologicalSorter(self.inputs).static_order() if key in self.steps]
         except CycleError as error:
             cycle = [self.steps[key] for key in error.args[1][::-1]]
-            for history in (step for step in cycle if step.name.startswith(PREVIOUS)):
-                name = history.name.removeprefix(PREVIOUS)
-                hint = (
-                    f'under [steps.{name}], set initial to a SELECT that does not read it, such as "from today limit 0"'
-                )
-                place = (
-                    history.line
-                    if self.step(name).settings.initial
-                    else Place(next(s.path for s in cycle if not s.line))
-                )
-                raise ProjectError(
-                    f"nothing says what {history.name} holds before the first run", place, hint
-                ) from None
+            if missing := missing_initial(cycle):
+                raise missing from None
+            names = [own_name(step.name) for step in cycle[:-1] if not step.passes_on] or [cycle[0].name]
             mention = next((m for m in cycle[0].references.tables if m.name.lower() == cycle[1].name.lower()), None)
             place = cycle[0].place(mention) if mention else Place(cycle[0].path)
             raise ProjectError(
-                f"steps read each other in a cycle: {' → '.join(s.name for s in cycle)}",
+                f"steps read each other in a cycle: {' → '.join([*names, names[0]])}",
                 place,
                 "a step reads earlier rows as previous.<step>",
             ) from None

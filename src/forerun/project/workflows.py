@@ -21,7 +21,7 @@ from forerun.store.ledger import FAILING, KEPT, LATEST, PREVIOUS, ROLES
 
 MAIN = "main"
 EXPORT_FORMATS = {".parquet": "parquet", ".csv": "csv", ".tsv": "tsv", ".jsonl": "json", ".ndjson": "json"}
-_RESERVED = {"information_schema", "pg_catalog", "_forerun"}
+_RESERVED = {"information_schema", "pg_catalog", "_forerun", "previous", "failing"}
 
 
 @dataclass(frozen=True)
@@ -66,17 +66,18 @@ def export_format(path: Path) -> str | None:
 
 def narrowed(project: Definition, workflow: Workflow, outputs: Collection[str]) -> Workflow:
     """With these outputs, and what must be stored along with them."""
-    chosen, added = set(outputs), set[str]()
-    while project.has_added_steps and not chosen.issuperset(added := {*chosen, *_stored_along(project, chosen)}):
-        chosen = added
+    chosen = set(outputs)
+    while project.has_added_steps and (added := set(_stored_along(project, chosen)) - chosen):
+        chosen |= added
     return replace(workflow, outputs=tuple(key for key in project.order if key in chosen))
 
 
 def _stored_along(project: Definition, outputs: Collection[str]) -> Iterator[str]:
+    """The failing rows, the latest generation and the kept rows of all that `outputs` read."""
     for key in project.upstream(outputs):
-        yield from [FAILING + key] * (FAILING + key in project.steps)
-        yield from [LATEST + key.removeprefix(PREVIOUS)] * (LATEST + key.removeprefix(PREVIOUS) in project.steps)
-        yield from [key] * key.startswith(KEPT)
+        yield from project.steps.keys() & {FAILING + key, LATEST + key.removeprefix(PREVIOUS)}
+        if key.startswith(KEPT):
+            yield key
 
 
 def workflows_of(

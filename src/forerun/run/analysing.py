@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from forerun.plan.nodes import Associative, Node, Scan
 from forerun.plan.traverse import fold, rebuilt
-from forerun.project.checks import label_of
+from forerun.project.checks import changing_rows, label_of
 from forerun.run.lifting import Lifter
 from forerun.run.planning import Target
-from forerun.store.ledger import FAILING, KEPT, LATEST, PREVIOUS
+from forerun.store.ledger import FAILING, KEPT, LATEST, PREVIOUS, UNCHECKED, own_name
 
 
 def _tasks(lifter: Lifter, key: str) -> Iterator[tuple[str, str]]:
@@ -23,6 +23,9 @@ def _tasks(lifter: Lifter, key: str) -> Iterator[tuple[str, str]]:
             yield "buffer", f"until {timing.cron.expression}{early}"
         return
     settings = project.steps[key].settings
+    if project.steps[key].passes_on.startswith(UNCHECKED):
+        for check in changing_rows(project.step(own_name(key)).settings.checks):
+            yield check.on_fail, f"where not {label_of(check)}"
     if key.startswith(FAILING):
         checks = project.steps[key.removeprefix(FAILING)].settings.checks
         yield "check", "; ".join(f"{label_of(check)}, else {check.on_fail}" for check in checks)
@@ -30,12 +33,8 @@ def _tasks(lifter: Lifter, key: str) -> Iterator[tuple[str, str]]:
         yield "copy", "to disk" if key.startswith(KEPT) else "for the next generation"
     elif key.startswith(PREVIOUS):
         yield "move", "from the generation before"
-    yield from (
-        (check.on_fail, f"where not {label_of(check)}")
-        for check in settings.checks
-        if check.on_fail in ("drop", "mend")
-    )
-    yield from [("copy", "to memory")] * (settings.keep == "memory")
+    if settings.keep == "memory":
+        yield "copy", "to memory"
 
 
 def analysed(targets: Sequence[Target]) -> list[Node]:

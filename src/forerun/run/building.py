@@ -24,7 +24,7 @@ from forerun.run.progress import Progress
 from forerun.run.publishing import Publisher
 from forerun.run.staleness import SourceMoved
 from forerun.sql.diagnostics import Complaint
-from forerun.store.ledger import ROLES
+from forerun.store.ledger import ROLES, own_name
 
 
 def _picks_freely(node: Node) -> bool:
@@ -109,7 +109,7 @@ class Build:
             targets = step_targets(lifter, list(stale))
             free = [key for key, lifted in lifter.lifted.items() if any(map(_picks_freely, walk([lifted.query.node])))]
             along = {
-                output: f"step {self._project.name_of(key)} is rerun, and may pick other rows"
+                output: f"step {own_name(self._project.name_of(key))} is rerun, and may pick other rows"
                 for key in free
                 for output in self._project.downstream([key]).intersection(workflow.outputs) - stale.keys()
             }

@@ -25,7 +25,7 @@ from forerun.run.planning import Plan, Target, plan
 from forerun.run.progress import Progress
 from forerun.run.relations import Relations
 from forerun.sql.diagnostics import Complaint
-from forerun.store.ledger import DeltaFailed
+from forerun.store.ledger import FAILING, DeltaFailed, own_name
 
 Finish = Callable[[duckdb.DuckDBPyConnection, Target], None]
 
@@ -151,11 +151,10 @@ class Computer:
         if full := disk_full(failure.error):
             return full
         fragment, project = failure.fragment, self.context.project
+        name = own_name(fragment.step)
         own = failure.error if isinstance(failure.error, ForerunError) else None
         if own := own or ("python" in vars(self.relations) and self.relations.python.cause_of(failure.error)) or None:
-            where = f"in step {fragment.step}" * (
-                project.has(fragment.step) and f" {fragment.step} " not in own.message
-            )
+            where = f"in step {name}" * (project.has(name) and f" {name} " not in own.message)
             return RunError(own.message, own.place, "\n".join(filter(None, [own.hint, where])))
         if damaged := self._unreadable_file(failure):
             return damaged
@@ -166,6 +165,8 @@ class Computer:
         error = text.error(failure.error, failure.prefix, RunError)
         kind = "step" if text.step.lower() in project.steps else "source"
         subject = f"{kind} {text.step}" if project.has(text.step) else "the query"
+        if text.step.startswith(FAILING):
+            subject = f"a check of step {text.step.removeprefix(FAILING)}"
         if isinstance(failure.error, duckdb.BinderException | duckdb.CatalogException):
             return ProjectError(error.message, error.place, error.hint)
         if isinstance(failure.error, duckdb.OutOfMemoryException):

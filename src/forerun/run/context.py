@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -19,13 +18,14 @@ from forerun.project.definition import Definition, Source, Step
 from forerun.project.elsewhere import LOCAL
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
+from forerun.run import selecting
 from forerun.run.engines import Engines, blaming
 from forerun.run.generations import Generations
 from forerun.run.options import Options
 from forerun.run.staleness import Inputs, export_changes
 from forerun.store.cache import key_of, make_folder
 from forerun.store.history import History
-from forerun.store.ledger import EARLY, LATEST, PREVIOUS, STATES, Ledger, LedgerCopy, Published
+from forerun.store.ledger import EARLY, STATES, Ledger, LedgerCopy, Published
 from forerun.store.lock import run_lock
 
 if TYPE_CHECKING:
@@ -137,6 +137,15 @@ class Context:
                     self.engines[table.engine].drop(table.table)  # type: ignore[attr-defined]
         self.cold_folder.sweep({state.export.path for state in ledger.states if state.export})
 
+    def drop(self, outputs: list[Published]) -> None:
+        """With the states that only they needed."""
+        from forerun.store.warehouse import Commit
+
+        self.open_warehouse()
+        gone = Ledger(outputs).by_key()
+        kept = [output for key, output in self.ledger.by_key().items() if key not in gone]
+        self.commit(self.ledger.updated(kept, {}), Commit(dropped=list(outputs)))
+
     @cached_property
     def cold_folder(self) -> ColdFolder:
         from forerun.store.cold import ColdFolder
@@ -186,39 +195,19 @@ class Context:
         """The selected workflows, with their selected outputs."""
         chosen = workflows.select(self.project, self.all_workflows, self.options.workflow, self.options.select)
         if self.options.due:
-            by_name, wanted = {workflow.name: workflow for workflow in chosen}, dict[str, set[str]]()
-            for name, outputs, period in (due for due in self.options.due if due.workflow in by_name):
-                done = self.ledger.periods.get(name.lower(), {})
-                wanted.setdefault(name, set()).update(
-                    k for k in outputs if k in by_name[name].outputs and done.get(k, 0) < period
-                )
-            return [workflows.narrowed(self.project, by_name[name], keys) for name, keys in wanted.items() if keys]
-        return list(map(self._ahead_of_time, chosen)) if self.options.early and self.is_writing else chosen
-
-    def _ahead_of_time(self, workflow: Workflow) -> Workflow:
-        """Without what an early run cannot do: advance a history, write on a cluster, or save what runs every time."""
-        later = [key for key in self.project.steps if key.startswith((PREVIOUS, LATEST))]
-        later += [
-            key
-            for key in workflow.outputs
-            if self.home(workflow, key) != LOCAL or self.inputs.unversioned(workflow, key)
-        ]
-        waiting = self.project.downstream(later)
-        return replace(workflow, outputs=tuple(key for key in workflow.outputs if key not in waiting))
+            return selecting.still_due(self, chosen)
+        if self.options.early and self.is_writing:
+            return [selecting.ahead_of_time(self, workflow) for workflow in chosen]
+        return chosen
 
     def published(self, workflow: Workflow) -> dict[str, Published]:
         """The outputs that the warehouse holds for `workflow`, by key. With `early`, the newest version of each."""
-        return self.newest(workflow) if self.options.early else self._owned_by(workflow.name)
+        return self.newest(workflow) if self.options.early else self.ledger.owned_by(workflow.name)
 
     def newest(self, workflow: Workflow) -> dict[str, Published]:
         """What an early run has built, where there is that."""
-        early = {key: each for key, each in self._owned_by(EARLY + workflow.name).items() if not each.damage}
-        return self._owned_by(workflow.name) | early
-
-    def _owned_by(self, owner: str) -> dict[str, Published]:
-        return {
-            output.name.lower(): output for output in self.ledger.outputs if output.workflow.lower() == owner.lower()
-        }
+        early = {key: each for key, each in self.ledger.owned_by(EARLY + workflow.name).items() if not each.damage}
+        return self.ledger.owned_by(workflow.name) | early
 
     @property
     def _writes_elsewhere(self) -> bool:

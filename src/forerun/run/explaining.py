@@ -24,6 +24,7 @@ from forerun.run.placing import pricing_of, select_there
 from forerun.run.planning import Plan, Target, cost_model, plan
 from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlacementView, PlanView, RootView
 from forerun.sql.generate import generate
+from forerun.store.ledger import own_name
 
 
 def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], actual: Mapping[Node, int]) -> PlanView:
@@ -44,7 +45,7 @@ def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], act
                 id=numbers[node],
                 operator=operator,
                 detail=detail,
-                step=node.step,
+                step=own_name(node.step),
                 inputs=[numbers[child] for child in node.inputs],
                 rows=round(model.rows(node)),
                 seconds=round(max(0, model.storing(node.input) if isinstance(node, Shared) else own), 4),

@@ -6,35 +6,26 @@ advances reads the first, and renames it to the second in its commit. Any other 
 
 from __future__ import annotations
 
-import hashlib
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from forerun.errors import Place, RunError
+from forerun.project.definition import Step
 from forerun.project.sources import listing
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
+from forerun.run import digests
 from forerun.sql.references import READS_DATE
 from forerun.store.cache import key_of
-from forerun.store.ledger import GONE, LATEST, PREVIOUS, Published, Seen, Turn
+from forerun.store.ledger import GONE, LATEST, PREVIOUS, Published, Seen, Turn, own_name
 
 if TYPE_CHECKING:
     from forerun.run.context import Context
 
-_MOST_HASHED_BYTES = 64 << 20
 
-
-def _arrival(files: tuple[SourceFile, ...]) -> str:
-    """Copying or moving the project is no arrival, nor is touching a file of a source that is small enough to read."""
-    if sum(file.size for file in files) > _MOST_HASHED_BYTES:
-        return key_of([(os.path.basename(file.path), file.size, file.mtime_ns // 10**9) for file in files])
-    hashes = []
-    for file in files:
-        with open(file.path, "rb") as stream:
-            hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return key_of(sorted(hashes))
+def previous_of(latest: str) -> str:
+    return PREVIOUS + latest.removeprefix(LATEST)
 
 
 class Generations:
@@ -43,6 +34,7 @@ class Generations:
     def __init__(self, context: Context) -> None:
         self._context, self._project = context, context.project
         self._turns: dict[tuple[str, str], Turn] = {}
+        self._tables: dict[str, str] = {}
 
     def _record(self, workflow: Workflow, key: str, role: str) -> Published | None:
         return self._context.published(workflow).get(role + key.removeprefix(PREVIOUS))
@@ -56,29 +48,43 @@ class Generations:
             found, waiting = found | reached, (reached & stop) - found
         return found - stop
 
-    def _arrivals(self, workflow: Workflow, key: str, known: Mapping[str, Seen]) -> dict[str, Seen]:
-        inputs, found = self._context.inputs, dict[str, Seen]()
-
-        def note(name: str, files: tuple[SourceFile, ...]) -> None:
-            version = key_of(files)
-            found[name] = (
-                known[name] if name in known and known[name].files == version else Seen(_arrival(files), version)
-            )
-
+    def _feeds(self, workflow: Workflow, key: str) -> Iterator[tuple[str, tuple[SourceFile, ...] | str]]:
+        """Each thing whose change begins a generation, with its files or its version, which is empty if it has none."""
+        inputs = self._context.inputs
         for each in sorted(self._feeding(key)):
             if (step := self._project.steps.get(each)) is None:
-                if files := inputs.files(each):
-                    note(each, files)
-                else:
-                    found[each] = Seen(inputs.source_version(each))
+                yield each, inputs.files(each) or inputs.source_version(each) or self._table(workflow, each)
                 continue
-            for pattern in inputs.patterns(workflow, step):
-                if "://" in pattern:
-                    found[f"file {pattern}"] = Seen("")
-                else:
-                    note(f"file {pattern}", listing.match_files(self._project.root, pattern))
+            patterns = list(inputs.patterns(workflow, step))
+            for pattern in patterns:
+                files = "" if "://" in pattern else listing.match_files(self._project.root, pattern) or "no file"
+                yield f"file {pattern}", files
             if step.functions & READS_DATE or any(code.clock == "date" for code in step.code):
-                found["the date"] = Seen(inputs.clock.date().isoformat())
+                yield "the date", inputs.clock.date().isoformat()
+            if step.settings.always or (not patterns and self._is_own_source(step)):
+                yield f"step {own_name(each)}", ""
+
+    def _table(self, workflow: Workflow, source: str) -> str:
+        if source not in self._tables:
+            self._tables[source] = digests.of_table(self._context, workflow, source)
+        return self._tables[source]
+
+    def _is_own_source(self, step: Step) -> bool:
+        """Whether new rows come from the step itself, as from Python code that fetches them."""
+        reads = self._project.inputs[step.name.lower()]
+        return bool(step.volatility) and all(read.startswith(PREVIOUS) for read in reads)
+
+    def _arrivals(self, workflow: Workflow, key: str, known: Mapping[str, Seen]) -> dict[str, Seen]:
+        found = {}
+        for name, files in self._feeds(workflow, key):
+            if isinstance(files, str):
+                found[name] = Seen(files)
+            elif name in known and known[name].files == key_of(files):
+                found[name] = known[name]
+            elif name in self._project.sources and self._project.sources[name].is_outside:
+                found[name] = Seen(digests.of_mirror(self._context, files), key_of(files))
+            else:
+                found[name] = Seen(digests.of_files(self._context, name, files), key_of(files))
         return found
 
     def turn(self, workflow: Workflow, key: str) -> Turn:
@@ -88,21 +94,20 @@ class Generations:
         return self._turns[workflow.name, key]
 
     def _turn(self, workflow: Workflow, key: str) -> Turn:
-        options, clock, latest = self._context.options, self._context.inputs.clock, self._record(workflow, key, LATEST)
-        if latest and latest.turn and options.replay:
-            return latest.turn
-        arrivals = self._arrivals(workflow, key, latest.turn.arrivals if latest and latest.turn else {})
-        if not (latest and latest.turn):
-            return Turn(1, clock.isoformat(), arrivals)
-        last, cron = latest.turn, workflow.timing.cron
-        # A source that an edit has added is no arrival. One with no version is, unless the run is a rebuild.
-        has_arrived = any(
-            last.arrivals.get(n, now).rows != now.rows or not (now.rows or options.full) for n, now in arrivals.items()
-        )
-        begun = cron.latest(clock) if cron else None
-        if has_arrived or (begun and begun > datetime.fromisoformat(last.since)):
-            return Turn(last.number + 1, clock.isoformat(), arrivals)
-        return Turn(last.number, last.since, arrivals)
+        context, latest = self._context, self._record(workflow, key, LATEST)
+        clock, last = context.inputs.clock, latest.turn if latest else None
+        if last is None:
+            return Turn(1, clock.isoformat(), self._arrivals(workflow, key, {}))
+        if context.options.replay:
+            return last
+        now = self._arrivals(workflow, key, last.arrivals)
+        # A source that an edit has added is no arrival. One with no version is, in any run but a rebuild.
+        has_changed = any(last.arrivals.get(name, seen).rows != seen.rows for name, seen in now.items())
+        may_have_changed = context.is_writing and not context.options.full and not all(s.rows for s in now.values())
+        period = workflow.timing.cron.latest(clock) if workflow.timing.cron else None
+        if has_changed or may_have_changed or (period and period > datetime.fromisoformat(last.since)):
+            return Turn(last.number + 1, clock.isoformat(), now)
+        return Turn(last.number, last.since, last.arrivals | now)  # an edit that drops a source may be undone
 
     def advances(self, workflow: Workflow, key: str) -> bool:
         latest = self._record(workflow, key, LATEST)

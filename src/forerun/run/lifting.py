@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
+
+from msgspec import structs
 
 from forerun.optimize.rule import Rewrite
 from forerun.plan import functions
 from forerun.plan.nodes import Node, Query
 from forerun.plan.properties import depends_on_order
 from forerun.plan.traverse import everything, replaced, stamp, walk
+from forerun.project import dotted
+from forerun.project.associative import reword
 from forerun.project.definition import Step
 from forerun.project.workflows import Workflow
 from forerun.run.relations import Relations, query_of
@@ -20,7 +25,7 @@ from forerun.sql.binder import Lifted, Schema, Text
 from forerun.sql.generate import numbered
 from forerun.sql.references import READS_TABLE_BY_NAME, with_params
 from forerun.store.cache import key_of
-from forerun.store.ledger import PREVIOUS, Published
+from forerun.store.ledger import PREVIOUS, Published, own_name
 
 _PIVOTED = quoting.name("forerun pivoted")
 Realize = Callable[["Lifter", Query], tuple[str, int]]
@@ -29,9 +34,17 @@ Realize = Callable[["Lifter", Query], tuple[str, int]]
 
 def _pivoted_ahead(text: Text, step: Step) -> Text:
     """DuckDB makes several statements of a PIVOT whose columns follow the data, and takes no param in them."""
-    sql = with_params(text.sql, step.references.params, lambda param: f"getvariable({quoting.string(param.name)})")
+    params = [structs.replace(p, offset=dotted.offset_after(p.offset, step.edits)) for p in step.references.params]
+    sql = with_params(text.sql, params, lambda param: f"getvariable({quoting.string(param.name)})")
     setup = (*text.setup, f"CREATE OR REPLACE TEMP TABLE {_PIVOTED} AS {sql}")
     return replace(text, sql=f"FROM {_PIVOTED}", setup=setup, written=False)
+
+
+def _in_stored_order(text: Text, read: str) -> Text:
+    """Gives its rows in the order in which `read` has them."""
+    table, position = quoting.name(read), quoting.name("forerun position")
+    numbering = f"WITH {table} AS (SELECT *, row_number() OVER () AS {position} FROM {table})"
+    return replace(text, sql=f"{numbering} SELECT * EXCLUDE ({position}) FROM ({text.sql}) ORDER BY {position}")
 
 
 class Lifter:
@@ -78,7 +91,8 @@ class Lifter:
         published = (self._context.published(self.workflow) if self.stored else {}) | earlier
         for key in (key for key in self._project.order if key in needed):
             if key in self.stored or key in earlier:
-                self.queries[key] = query_of(self.relations.published(published[key], self._project.name_of(key)))
+                name = own_name(self._project.name_of(key))
+                self.queries[key] = query_of(self.relations.published(published[key], name))
             else:
                 self.queries[key] = self.query_of(self._project.steps[key], self._project.inputs[key], key)
 
@@ -87,18 +101,31 @@ class Lifter:
         text = self.texts[key] = self.text_of(step, reads)
         if step.use:
             return self._python_step(step, text, key)
-        if step.keeps_order and (below := self.queries[step.keeps_order.lower()]).order:
-            return self._in_order(text, step.keeps_order, below, key)
+        if step.passes_on:
+            return self._stage(step, text, key)
         if step.references.data_shaped:
             return self.run_now(self.written(text, ()), step.name)
+        return self._sql_step(text, key)
+
+    def _sql_step(self, text: Text, key: str) -> Query:
         lifted = self.lifted[key] = self.relations.lift(text)
         return (
             self.written(text, lifted.query.schema) if self.as_written else text.graft(lifted.query, self._rows(text))
         )
 
-    def _in_order(self, text: Text, name: str, below: Query, key: str) -> Query:
+    def _stage(self, step: Step, text: Text, key: str) -> Query:
+        """A step that drops, mends or reads back the rows of another, and keeps their order and column names."""
+        below = self.queries[step.passes_on.lower()]
+        query = self._sql_step(text, key)
+        if below.order:
+            return self._in_order(text, step.passes_on, below)
+        if step.references.is_ordered:  # by its text or its table, which no node tells of
+            text = self.texts[key] = _in_stored_order(text, step.passes_on)
+            query = self.written(text, query.schema)
+        return replace(query, names=below.names)
+
+    def _in_order(self, text: Text, name: str, below: Query) -> Query:
         """The step passes on all columns, so it passes on those that its input is sorted by."""
-        self.lifted[key] = self.relations.lift(text)
         hidden = [f"forerun order {at}" for at in range(len(below.names), below.node.width)]
         wider = replace(below, names=(*below.names, *hidden))
         text = replace(text, inputs=tuple((read, wider.schema if read == name else own) for read, own in text.inputs))
@@ -138,7 +165,9 @@ class Lifter:
             )
         )
         identity = key_of(self.workflow.name, step.name) if volatile else ""
-        text = Text(step.name, step.path, step.sql, setup, inputs, identity, sealed, not step.line, versions, step.line)
+        name = own_name(step.name)
+        text = Text(name, step.path, step.sql, setup, inputs, identity, sealed, not step.line, versions, step.line)
+        text = replace(text, reword=partial(reword, self._project.config, step))
         return _pivoted_ahead(text, step) if step.references.data_shaped else text
 
     def written(self, text: Text, schema: Schema) -> Query:
@@ -146,7 +175,7 @@ class Lifter:
         return text.graft(text.opaque(schema), self._rows(text))
 
     def _rows(self, text: Text) -> Mapping[str, Node]:
-        return {name.lower(): stamp(self.queries[name.lower()].rows, name) for name, _ in text.inputs}
+        return {name.lower(): stamp(self.queries[name.lower()].rows, own_name(name)) for name, _ in text.inputs}
 
     def sample_now(self, query: Query, name: str) -> Query:
         """Runs a query that nothing else in the plan shares choices with."""

@@ -29,7 +29,7 @@ from forerun.run.states import StateKeeper, Work
 from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.references import READS_DATE, READS_TIME
 from forerun.store.cache import key_of
-from forerun.store.ledger import EARLY, LATEST, PREVIOUS, Published, file_version
+from forerun.store.ledger import EARLY, FAILING, LATEST, PREVIOUS, Published, file_version, own_name
 
 Leaves = dict[str, Scan]
 """By key, the scans under which a workflow's outputs are read by its other outputs."""
@@ -125,7 +125,9 @@ class Maintenance:
                 kept.stored = query.rows
                 self._updater.leave(kept)
             if self._project.readers.get(key) and (key not in stale or not isinstance(query.node, Scan)):
-                leaves[key] = Scan(f"output {lifter.workflow.name}.{key}", name, query.schema, step=name)
+                leaves[key] = Scan(
+                    f"output {lifter.workflow.name}.{key}", own_name(name), query.schema, step=own_name(name)
+                )
                 self._updater.kept[leaves[key].relation] = kept
                 self._layout.whole[leaves[key].relation] = kept.names, query.rows
         return work.targets
@@ -149,6 +151,14 @@ class Maintenance:
             earlier = self._over_outputs(then, key, leaves)
             return earlier if record.basis.plan == self._plan_id(earlier, then.queries[key]) else None
         return None
+
+    def _is_written_whole(self, key: str, kept: Kept) -> bool:
+        """An early run leaves the published table alone, and the scheduled run copies what the early ones built."""
+        is_early = bool(kept.record and kept.record.workflow.startswith(EARLY))
+        if not self._context.options.early:
+            return is_early or key.startswith(LATEST)  # a generation's table lives on as the previous one
+        # Failing rows that counted as published would never meet the run that their check is to stop.
+        return not is_early and (kept.action == "change" or key.startswith(FAILING))
 
     def _output(self, key: str, kept: Kept, leaves: Leaves, work: Work) -> None:
         lifter, record = work.lifter, kept.record
@@ -177,10 +187,7 @@ class Maintenance:
             is_due |= bool(self._context.target_changes(lifter.workflow, key))
             is_due |= kept.action == "change" and not isinstance(self._context.engines[target.engine], Updatable)
         is_due |= bool(record and (record.away.engine if record.away else LOCAL) != kept.home)
-        # An early run leaves the published table alone, and the scheduled run copies what the early ones built.
-        is_early = bool(record and record.workflow.startswith(EARLY))
-        is_due |= is_early != self._context.options.early and (is_early or kept.action == "change")
-        is_due |= key.startswith(LATEST)
+        is_due |= self._is_written_whole(key, kept)
         if is_due and kept.action == "keep":
             kept.action = "replace"
         work.add(key, kept, whole, is_due or bool(query.order) or "rowid" in map(str.lower, query.names))

@@ -27,6 +27,7 @@ from forerun.run.lifting import Lifter
 from forerun.run.relations import Relations
 from forerun.run.reports import RewriteUse
 from forerun.store.cache import key_of
+from forerun.store.ledger import own_name
 
 STATE = "State "
 """What the key of a state's target starts with. A step's key is in lower case."""
@@ -149,7 +150,7 @@ class Plan:
     def rewrite_uses(self) -> list[RewriteUse]:
         steps: dict[str, dict[str, None]] = defaultdict(dict)
         for rewrite in (*(r for target in self.targets for r in target.lifter.rewrites), *self.choice.rewrites):
-            steps[rewrite.rule][rewrite.step] = None
+            steps[rewrite.rule][own_name(rewrite.step)] = None
         return [
             RewriteUse(rule=rule.name, transition=rule.transition, summary=rule.summary, steps=[*filter(None, at)])
             for rule, at in ((RULES[name], at) for name, at in steps.items())

@@ -18,6 +18,7 @@ from forerun.project.workflows import Workflow
 from forerun.run import exports, gating
 from forerun.run.computing import Computed
 from forerun.run.context import Context
+from forerun.run.generations import previous_of
 from forerun.run.maintaining import Maintenance
 from forerun.run.periods import with_periods
 from forerun.run.planning import STATE, Target
@@ -26,7 +27,7 @@ from forerun.run.targets import Targets
 from forerun.run.updating import new_generation
 from forerun.store import cold
 from forerun.store.changes import Changes
-from forerun.store.ledger import EARLY, FAILING, LATEST, PREVIOUS, STATES, Checksum, Export, Published, file_version
+from forerun.store.ledger import EARLY, FAILING, LATEST, STATES, Checksum, Export, Published, file_version
 from forerun.store.warehouse import Commit, checksum, staged_table_of, table_of
 
 
@@ -80,7 +81,8 @@ class Publisher:
             "clock": context.inputs.clock.isoformat(),
             "basis": kept.basis if kept else None,
         }
-        facts |= {"counts": self._counts[workflow.name, key]} if (workflow.name, key) in self._counts else {}
+        if (workflow.name, key) in self._counts:
+            facts["counts"] = self._counts[workflow.name, key]
         if kept and kept.record and kept.action == "keep":
             idle = kept.record.idle + 1
             record = structs.replace(kept.record, idle=idle, **facts)
@@ -115,9 +117,7 @@ class Publisher:
             generation=kept.generation if kept else new_generation(),
             elsewhere=elsewhere,
             counts=self._counts.get((workflow.name, key), []),
-            turn=context.generations.turn(workflow, PREVIOUS + key.removeprefix(LATEST))
-            if key.startswith(LATEST)
-            else None,
+            turn=context.generations.turn(workflow, previous_of(key)) if key.startswith(LATEST) else None,
         )
         if kept and kept.is_state:
             row_bytes = sum(map(width, kept.new.types))
@@ -150,27 +150,32 @@ class Publisher:
         self, workflow: Workflow, outputs: Sequence[str], commit: Commit, computed: Computed
     ) -> dict[tuple[str, str], Published]:
         """Raises where a check fails. An early run sees only part of the data, so its checks stop nothing."""
-        context, published, newest = self._context, self._context.published(workflow), self._context.newest(workflow)
         records = {key: self._record(workflow, key, commit, computed) for key in self._keys(workflow, outputs)}
-        if context.options.early:
-            return {(workflow.name, key): record for key, record in records.items()}
-        failing = {key: record.counts for key, record in records.items() if key.startswith(FAILING)}
-        found = [
-            each
-            for key, counts in failing.items()
-            for each in gating.results(context.project, workflow.name, key, counts)
-        ]
-        self.checks += found
-        if error := gating.failure(context.project, found):
-            blamed = context.project.downstream(each.step.lower() for each in found if each.on_fail == "fail")
-            computed.failed.update((workflow.name, key) for key in blamed)
-            raise error
-        commit.dropped += [newest[key] for key in outputs if key in newest and newest[key].workflow.startswith(EARLY)]
-        for key in (key for key in outputs if key.startswith(LATEST)):
-            if context.generations.advances(workflow, earlier := PREVIOUS + key.removeprefix(LATEST)):
-                records[earlier] = structs.replace(published[key], name=context.project.name_of(earlier), basis=None)
-                commit.renamed.append((published[key], records[earlier]))
+        if not self._context.options.early:
+            self._gate(workflow, records, computed)
+            early = self._context.ledger.owned_by(EARLY + workflow.name)
+            commit.dropped += [early[key] for key in outputs if key in early]
+            records |= self._advance(workflow, outputs, commit)
         return {(workflow.name, key): record for key, record in records.items()}
+
+    def _gate(self, workflow: Workflow, records: dict[str, Published], computed: Computed) -> None:
+        project, found = self._context.project, list[CheckResult]()
+        for key in (key for key in records if key.startswith(FAILING)):
+            found += gating.results(project, workflow.name, key, records[key].counts)
+        self.checks += found
+        if failed := [each for each in found if each.on_fail == "fail"]:
+            computed.failed.update((workflow.name, key) for key in project.downstream(f.step.lower() for f in failed))
+            raise gating.failure(project, failed[0])
+
+    def _advance(self, workflow: Workflow, outputs: Sequence[str], commit: Commit) -> dict[str, Published]:
+        """Where a history advances, its latest rows become its previous ones. Gives the records of those."""
+        context, records = self._context, {}
+        for key in (key for key in outputs if key.startswith(LATEST)):
+            if context.generations.advances(workflow, earlier := previous_of(key)):
+                latest = context.published(workflow)[key]
+                records[earlier] = structs.replace(latest, name=context.project.name_of(earlier), basis=None)
+                commit.renamed.append((latest, records[earlier]))
+        return records
 
     def publish(self, stale: Sequence[tuple[Workflow, Sequence[str]]], computed: Computed) -> None:
         context, records, whole = self._context, dict[tuple[str, str], Published](), Commit()

@@ -67,19 +67,16 @@ def _workflow(context: Context, reads: tuple[str, ...]) -> Workflow:
 def _stored(context: Context, workflow: Workflow, reads: tuple[str, ...]) -> Iterator[str]:
     """The outputs to read from their tables. One that runs every time is as current as it gets.
 
-    A scheduled workflow's are read as they were last published, or built early, whatever has arrived since.
+    A scheduled workflow's are read as they were last published, or built early, whatever has arrived since;
+    but failing rows are wanted of a run that published nothing.
     """
     upstream, inputs = context.project.upstream(reads) & context.project.steps.keys(), context.inputs
+    may_wait = (workflow.timing.cron or context.options.early) and not any(r.startswith(FAILING) for r in reads)
     for key, output in context.published(workflow).items():
         if key in upstream and not key.startswith(PREVIOUS):
-            record, may_wait = context.checked(output), workflow.timing.cron or context.options.early
-            if not inputs.changes(workflow, key, record, context.ledger):
-                yield key
-            elif (
-                may_wait
-                and not any(read.startswith(FAILING) for read in reads)
-                and inputs.awaits_data(workflow, key, record, context.ledger)
-            ):
+            record = context.checked(output)
+            is_current = not inputs.changes(workflow, key, record, context.ledger)
+            if is_current or (may_wait and inputs.awaits_data(workflow, key, record, context.ledger)):
                 yield key
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -21,7 +21,7 @@ from forerun.run.progress import Progress
 from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.run.staleness import SourceMoved
 from forerun.store.history import PastRun
-from forerun.store.ledger import DeltaFailed
+from forerun.store.ledger import EARLY, DeltaFailed
 
 _ATTEMPTS = 3
 
@@ -70,6 +70,7 @@ def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunRepor
         report.fallbacks = list(build.computer.fallbacks)
         report.rewrites = computed.plans[0][0].rewrite_uses() if computed.plans else []
     note_periods(context, errors)
+    _sweep_early(context, errors)
     for workflow in context.workflows:
         report.outputs += _results(context, workflow, stale.get(workflow.name), errors.get(workflow.name), failed)
     for output in (output for output in report.outputs if output.how == "full"):
@@ -86,6 +87,17 @@ def _sweep_exports(context: Context) -> None:
     for workflow in context.all_workflows:
         for path in filter(None, (context.export_path(workflow, key) for key in workflow.outputs)):
             exports.sweep(path)
+
+
+def _sweep_early(context: Context, failed: Collection[str]) -> None:
+    """What was built early for a change that has since been undone, so that nothing was left to publish."""
+    left = []
+    for workflow in context.workflows:
+        if not context.options.early and workflow.name not in failed:
+            early = context.ledger.owned_by(EARLY + workflow.name)
+            left += [early[key] for key in workflow.outputs if key in early]
+    if left:
+        context.drop(left)
 
 
 def _stale(context: Context, errors: dict[str, ForerunError]) -> Iterator[tuple[str, dict[str, str]]]:

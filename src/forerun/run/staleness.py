@@ -16,7 +16,18 @@ from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
 from forerun.sql.references import READS_DATE, READS_TIME, is_file_name
 from forerun.store.cache import key_of
-from forerun.store.ledger import LATEST, PREVIOUS, Export, Ledger, Published, Recipe, file_version
+from forerun.store.ledger import (
+    FAILING,
+    LATEST,
+    PREVIOUS,
+    UNCHECKED,
+    Export,
+    Ledger,
+    Published,
+    Recipe,
+    file_version,
+    own_name,
+)
 
 _MOST_REASONS = 3
 _ARRIVING = ("source ", "file ", "files ", "the date", "the generation ", "something that ")
@@ -110,12 +121,23 @@ class Inputs:
                 self._steps[workflow.name, top] = self._describe(workflow, self.project.steps[top], reads)
         return self._steps[workflow.name, key]
 
+    def _text_part(self, step: Step) -> str:
+        """What the user has edited if the step's text changes."""
+        if step.name.startswith(PREVIOUS):
+            return f"the initial rows of {step.name.removeprefix(PREVIOUS)}"
+        if step.name.startswith(FAILING) or step.passes_on.startswith(UNCHECKED):
+            return f"the checks of {own_name(step.name.removeprefix(FAILING))}"
+        return f"step {own_name(step.name.removeprefix(LATEST))}"
+
     def _describe(self, workflow: Workflow, step: Step, reads: list[str]) -> tuple[str, str]:
-        parts = {f"step {step.name}": key_of(step.sql), "the time zone": self.project.settings.timezone}
+        itself = f"step {own_name(step.name)}"
+        parts = {self._text_part(step): key_of(step.sql), "the time zone": self.project.settings.timezone}
         if use := step.use:
-            parts[f"step {step.name}"] = key_of(use.inputs, use.output, use.arguments, use.params)
+            parts[itself] = key_of(use.inputs, use.output, use.arguments, use.params)
         for code in step.code:
             parts |= self.project.code.versions(code) if self.project.code else {}
+        if step.name.startswith(FAILING):  # a check that is to stop the run has the SQL of one that warns
+            parts[self._text_part(step)] = key_of(self.project.step(step.name.removeprefix(FAILING)).settings.checks)
         if step.name.startswith((PREVIOUS, LATEST)):
             history = step.name.partition(".")[2]
             parts[f"the generation of {history}"] = str(self.generation(workflow, PREVIOUS + history.lower()))
@@ -142,7 +164,7 @@ class Inputs:
         below = {read: self._steps[workflow.name, read] for read in reads}
         recipe = Recipe(parts, {read: id for read, (id, _) in below.items()})
         self.recipes[id := key_of(recipe)] = recipe
-        reasons = [f"step {step.name} runs every time: {always}" * bool(always), *(why for _, why in below.values())]
+        reasons = [f"{itself} runs every time: {always}" * bool(always), *(why for _, why in below.values())]
         return id, next(filter(None, reasons), "")
 
     def changes(self, workflow: Workflow, key: str, published: Published | None, ledger: Ledger) -> str:

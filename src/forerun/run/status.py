@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Collection, Sequence
+from datetime import datetime, tzinfo
 
 from forerun.errors import ForerunError, ProjectError, did_you_mean
 from forerun.project.timing import CONTINUOUS
@@ -11,21 +11,22 @@ from forerun.project.workflows import Workflow, check_overrides
 from forerun.run import gating
 from forerun.run.context import Context
 from forerun.run.reports import CheckResult, Coming, OutputStatus, Pruned, StateStatus, Status
-from forerun.store.journal import ALERTS, PLANNED, Journal
-from forerun.store.ledger import EARLY, FAILING, LATEST, PREVIOUS, Ledger, Published, is_hidden
+from forerun.store.journal import ALERTS, PLANNED, Event, Journal
+from forerun.store.ledger import EARLY, FAILING, LATEST, PREVIOUS, Published, is_hidden
 
 _RUNS_SHOWN = 5
 _EVENTS_READ = 200
 
 
-def _orphans(context: Context) -> list[Published]:
-    """Without histories, which are the user's data."""
+def _orphans(context: Context, named: Collection[tuple[str, str]] = ()) -> list[Published]:
+    """Histories are the user's data, so only those that are `named` count, whether or not a step reads them."""
     current = {(o.lower(), key) for w in context.all_workflows for o in (w.name, EARLY + w.name) for key in w.outputs}
-    histories = _histories(context)
+    current -= {(owner, LATEST + step) for owner, step in named}
+    spared = _histories(context).keys() - named
     return [
         output
         for (owner, key), output in context.ledger.by_key().items()
-        if (owner, key) not in current and (owner, _without_role(key)) not in histories
+        if (owner, key) not in current and (owner, _without_role(key)) not in spared
     ]
 
 
@@ -56,15 +57,18 @@ def _coming(context: Context, workflow: Workflow, planned: dict[str, list[float]
     )
 
 
+def _alert(event: Event, zone: tzinfo | None) -> str:
+    time, headline = datetime.fromtimestamp(event.at, zone), event.message.partition("\n")[0]
+    return f"{time.isoformat(timespec='seconds')}  {event.workflow}: {headline}"
+
+
 def _schedule(context: Context) -> tuple[list[Coming], list[str]]:
     scheduled = [workflow for workflow in context.workflows if workflow.timing.cron or workflow.timing.is_continuous]
     journal, zone = Journal(context.project.state), context.inputs.clock.tzinfo
     has_run = bool(scheduled) and journal.path.exists()
     planned = (has_run and journal.note(PLANNED, dict[str, list[float]])) or {}
     alerts = [
-        f"{datetime.fromtimestamp(event.at, zone).isoformat(timespec='seconds')}  {event.workflow}: {event.message.partition(chr(10))[0]}"
-        for event in (journal.events(_EVENTS_READ) if has_run else ())
-        if event.kind in ALERTS
+        _alert(event, zone) for event in (journal.events(_EVENTS_READ) if has_run else ()) if event.kind in ALERTS
     ]
     return [_coming(context, workflow, planned) for workflow in scheduled], alerts[:_RUNS_SHOWN]
 
@@ -93,10 +97,9 @@ def status(context: Context) -> Status:
             )
             for key in workflow.shown
         ]
-        for key in (
-            key for key in workflow.outputs if key.startswith(FAILING) and key in published and key not in reasons
-        ):
-            checks += gating.results(context.project, workflow.name, key, published[key].counts)
+        for key in workflow.outputs:
+            if key.startswith(FAILING) and key not in reasons:
+                checks += gating.results(context.project, workflow.name, key, published[key].counts)
     states = [
         StateStatus(label=s.label, rows=s.rows, bytes=s.rows * s.row_bytes, file=s.export.path if s.export else None)
         for s in context.ledger.states
@@ -115,20 +118,12 @@ def status(context: Context) -> Status:
 
 
 def prune(context: Context, histories: Sequence[str] = ()) -> Pruned:
-    """A history goes only if it is named, as `step` or `workflow.step`. Files written by `to` are the user's, and stay."""
+    """A history goes only if it is named, as `step` or `workflow.step`. Files written by `to` stay."""
     known, named = _histories(context), set[tuple[str, str]]()
     for name in histories:
         if not (found := {at for at in known if name.lower() in (at[1], ".".join(at))}):
             raise ProjectError(f'no history named "{name}"', hint=did_you_mean(name, map(".".join, known)))
         named |= found
-    gone = _orphans(context) + [
-        each for (owner, key), each in context.ledger.by_key().items() if (owner, _without_role(key)) in named
-    ]
-    if gone:
-        from forerun.store.warehouse import Commit
-
-        context.open_warehouse()
-        keys = Ledger(gone).by_key()
-        kept = [output for key, output in context.ledger.by_key().items() if key not in keys]
-        context.commit(context.ledger.updated(kept, {}), Commit(dropped=list(gone)))
+    if gone := _orphans(context, named):
+        context.drop(gone)
     return Pruned(dropped=[*_names(gone), *(f"the history of {'.'.join(at)}" for at in sorted(named))])

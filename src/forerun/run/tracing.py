@@ -11,17 +11,23 @@ from forerun.run.checking import lift_everything
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
 from forerun.run.reports import Lineage, Link
+from forerun.store.ledger import FAILING, LATEST, PREVIOUS, own_name
 
 
 def _links(lifter: Lifter) -> Iterator[Link]:
+    """The stages of a step count as the step, so a mended column also comes from what it is set to."""
     for key, text in lifter.texts.items():
+        if key.startswith(LATEST) or (key.startswith(FAILING) and not lifter.relations.context.project.readers[key]):
+            continue
         lifted = lifter.lifted.get(key)
         query = lifted.query if lifted else text.opaque(lifter.queries[key].schema)
         for name, found in zip(query.names, origins(query.node), strict=False):
             for table, column in sorted(found):
-                yield Link(
-                    column=f"{text.step}.{name}", reads=f"{table}.{column}", exact=bool(lifted and not lifted.declined)
-                )
+                ends = f"{text.step}.{name}", f"{own_name(table)}.{column}"
+                if ends[0] != ends[1]:
+                    yield Link(column=ends[0], reads=ends[1], exact=bool(lifted and not lifted.declined))
+            if key.startswith(PREVIOUS):
+                yield Link(column=f"{text.step}.{name}", reads=f"{text.step.removeprefix(PREVIOUS)}.{name}", exact=True)
 
 
 def _follow(start: str, edges: Mapping[str, list[Link]], onward: Callable[[Link], str]) -> list[Link]:
@@ -37,7 +43,8 @@ def _follow(start: str, edges: Mapping[str, list[Link]], onward: Callable[[Link]
 def lineage(context: Context, column: str) -> Lineage:
     lifters = list(lift_everything(context))
     name_of = context.project.name_of
-    columns = [f"{name_of(key)}.{name}" for lifter in lifters for key, q in lifter.queries.items() for name in q.names]
+    queries = [(own_name(name_of(key)), query) for lifter in lifters for key, query in lifter.queries.items()]
+    columns = [f"{table}.{name}" for table, query in queries for name in query.names]
     start = next((name for name in columns if name.lower() == column.lower()), None)
     if start is None:
         raise ProjectError(

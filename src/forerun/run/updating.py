@@ -21,7 +21,7 @@ from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Node, Opaque, Scan
 from forerun.plan.traverse import walk
 from forerun.run.source_changes import SourceChanges
-from forerun.store.ledger import Basis, Published
+from forerun.store.ledger import PREVIOUS, Basis, Published, own_name
 
 _MOST_CHANGED = 0.3
 
@@ -66,7 +66,7 @@ class Kept:
     def since(self, basis: Basis) -> Change:
         """Its change, for a reader that was made from `basis`."""
         if not (self.record and self.stored and self.record.generation in basis.generations):
-            raise Recompute(f"{self.label} is new, or has changed in a run without this")
+            raise Recompute(f"{own_name(self.label)} is new, or has changed in a run without this")
         new = pinned(self.new)
         delta = self.update.delta if self.update else netted(Delta(new, self.stored))
         return Change(self.names, self.stored, self.new if self.update else new, delta, self.share)
@@ -100,6 +100,8 @@ class Updater:
             return kept.since(basis)
         if source := self.sources.current(scan):
             return self.sources.since(scan, basis.sources.get(source[0]))
+        if scan.label.startswith(PREVIOUS):
+            raise Recompute(f"it reads {scan.label}")
         raise Recompute(f"{scan.label} is computed ahead of the plan in every run")
 
     def is_current(self, definition: Node, basis: Basis) -> bool:

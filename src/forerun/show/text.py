@@ -25,7 +25,8 @@ _DONE = {"warn": "warning", "drop": "dropped", "mend": "mended", "fail": "failed
 
 def _checks(found: list[CheckResult]) -> Iterator[str]:
     for each in found:
-        yield f"{_DONE[each.on_fail]}: {count(each.rows, 'row')} of {each.workflow}.{each.step} that did not pass {each.check}"
+        rows = f"{count(each.rows, 'row')} of {each.workflow}.{each.step}"
+        yield f"{_DONE[each.on_fail]}: {rows} that did not pass {each.check}"
 
 
 def run(report: RunReport) -> Iterator[str]:

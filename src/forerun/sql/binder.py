@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -44,6 +44,8 @@ class Text:
     """The Python functions that it calls, each with its version."""
     line: Place | None = field(default=None, compare=False, repr=False)
     """The Python that made it."""
+    reword: Callable[[ForerunError], None] = field(default=lambda error: None, compare=False, repr=False)
+    """Changes an error about `sql` into one about what the user wrote."""
 
     @property
     def placeholders(self) -> dict[str, Node]:
@@ -65,6 +67,10 @@ class Text:
 
     def error(self, error: Exception, prefix: str, kind: type[ForerunError]) -> ForerunError:
         """DuckDB's error about `prefix + sql`, at its place in the step's file."""
+        self.reword(found := self._error(error, prefix, kind))
+        return found
+
+    def _error(self, error: Exception, prefix: str, kind: type[ForerunError]) -> ForerunError:
         complaint = Complaint.of(error)
         place = (self.written and complaint.place(self.path, self.sql, prefix)) or self.line or Place(self.path)
         if (column := complaint.unknown_column) is None:

@@ -91,7 +91,17 @@ class _Found:
             reads_rowid=any(token.word.lower() == "rowid" for token in stream),
             unversioned=self.unversioned,
             data_shaped=data_shaped,
+            is_ordered=_is_ordered(spelled),
         )
+
+
+def _is_ordered(words: list[str]) -> bool:
+    depth = 0
+    for word, following in pairwise(words):
+        depth += (word == "(") - (word == ")")
+        if depth == 0 and (word, following) == ("order", "by"):
+            return True
+    return False
 
 
 def _paths(argument: Json) -> list[str] | None:
@@ -167,7 +177,10 @@ def _find_in_tokens(connection: duckdb.DuckDBPyConnection, text: str, stream: li
                 found.table_function(name, [second.word] if plain else None)
         elif before.text.lower() in _BEFORE_TABLE and token.offset < ctes.get(name, len(text)):
             last = second if after.text == "." and name == "main" else token
-            if could_be_join(token.offset, last.offset + len(last.text)):
+            if after.text == "." and name in ("previous", "failing"):
+                width = second.offset + len(second.text) - token.offset
+                found.table(Mention(f"{name}.{second.word}", token.offset, width, has_alias=True))
+            elif could_be_join(token.offset, last.offset + len(last.text)):
                 found.table(Mention(last.word, last.offset, len(last.text)))
     return found
 

@@ -29,6 +29,8 @@ class References(msgspec.Struct, frozen=True, omit_defaults=True):
     """What it reads that has no version, such as a file whose name is computed."""
     data_shaped: bool = False
     """Whether its columns follow the data, as those of a PIVOT with no IN list do."""
+    is_ordered: bool = False
+    """Whether it ends in ORDER BY."""
 
 
 class MacroDefinition(msgspec.Struct, frozen=True):

@@ -22,6 +22,11 @@ EARLY = "_forerun early "
 """Before a workflow's name, the owner of what its early runs have built."""
 
 
+def own_name(step: str) -> str:
+    """The name that the user knows a step by, where it is only a stage of theirs."""
+    return step.removeprefix(UNCHECKED).removeprefix(KEPT)
+
+
 def is_hidden(workflow: str, name: str) -> bool:
     return workflow.startswith(EARLY) or name.lower().startswith(ROLES)
 
@@ -155,6 +160,10 @@ class Ledger(msgspec.Struct):
 
     def by_key(self) -> dict[tuple[str, str], Published]:
         return {(output.workflow.lower(), output.name.lower()): output for output in self.outputs}
+
+    def owned_by(self, owner: str) -> dict[str, Published]:
+        """By key."""
+        return {output.name.lower(): output for output in self.outputs if output.workflow.lower() == owner.lower()}
 
     def names(self) -> dict[str, set[str]]:
         """The lower-case names of the outputs of each workflow."""
