@@ -6,10 +6,12 @@ import pytest
 from oracle import assert_same, contents, run_steps
 
 import forerun as fr
+from examples.archive import land as archive
 from examples.flights import demo
 from examples.flights.prepare import TABLES, prepare
 from examples.orders.land import land
 from examples.peaks.generate import generate
+from examples.traffic import feed
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -86,3 +88,23 @@ def test_orders_is_maintained_through_late_corrected_and_deleted_rows(tmp_path):
             first_day.add(warehouse.execute("FROM daily_revenue").fetchone())
     assert hows == ["full"] * 2 + ["incremental"] * 6
     assert len(first_day) == 4
+
+
+def test_traffic_finds_the_jam_once_its_file_has_come(tmp_path):
+    project, jams = fr.Project(copy_of("traffic", tmp_path)), []
+    for files in (1, 2):
+        feed.land(project.path / "data")
+        report = project.run()
+        assert not report.fallbacks
+        assert [(check.step, check.rows) for check in report.checks] == [("speeds", 2 * files)]
+        jams.append(project.query("select minute(period), stretch from main.jams order by all").to_list())
+    assert jams == [[], [(5, 2000), (5, 2500)]]
+
+
+def test_archive_keeps_every_day_and_finds_the_burst(tmp_path):
+    project = fr.Project(copy_of("archive", tmp_path))
+    for _ in range(3):
+        archive.land(project.path / "data")
+        assert not project.run().fallbacks
+    assert project.query("select count(distinct day), count(*) from history").to_list() == [(3, 3 * 3 * 24)]
+    assert project.query("select region, day(day), hour from peaks").to_list() == [(1, 3, 21)]

@@ -8,7 +8,10 @@ workflows.main.schedule = '0 2 * * *'
 steps.totals = { output = true, checks = [{ holds = 'total >= 0' }] }
 steps.best.to = 'best.csv'
 """
-STEPS = {"totals": "select k, sum(v) as total from sales group by k", "best": "select max(total) as most from totals"}
+STEPS = {
+    "totals": "select k, sum(v) as total from sales group by k",
+    "best": "select total as most from totals where k = 0",
+}
 
 
 def early(folder):

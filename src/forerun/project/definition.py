@@ -284,11 +284,8 @@ class Definition:
     def _unknown_table(self, name: str, reader: Step, place: Place) -> ProjectError:
         if error := missing_role(self, name, place):
             return error
-        own_keys = (
-            key
-            for key in (*self.sources, *self.steps)
-            if key != own_name(reader.name).lower() and not key.startswith(ROLES)
-        )
+        itself = own_name(reader.name).lower()
+        own_keys = (key for key in (*self.sources, *self.steps) if key != itself and not key.startswith(ROLES))
         names = sorted(map(self.name_of, own_keys))
         listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}\n" * bool(names)
         listed += "a source is a file or folder in data/, and a step is a file in steps/"

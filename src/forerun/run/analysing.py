@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from forerun.plan.nodes import Associative, Node, Scan
@@ -25,7 +26,7 @@ def _tasks(lifter: Lifter, key: str) -> Iterator[tuple[str, str]]:
     settings = project.steps[key].settings
     if project.steps[key].passes_on.startswith(UNCHECKED):
         for check in changing_rows(project.step(own_name(key)).settings.checks):
-            yield check.on_fail, f"where not {label_of(check)}"
+            yield check.on_fail, f"where {label_of(check)} fails"
     if key.startswith(FAILING):
         checks = project.steps[key.removeprefix(FAILING)].settings.checks
         yield "check", "; ".join(f"{label_of(check)}, else {check.on_fail}" for check in checks)
@@ -37,20 +38,38 @@ def _tasks(lifter: Lifter, key: str) -> Iterator[tuple[str, str]]:
         yield "copy", "to memory"
 
 
-def analysed(targets: Sequence[Target]) -> list[Node]:
-    roots, memos = [], dict[Lifter, dict[str, Node]]()
-    tasks: dict[tuple[Lifter, Node], list[tuple[str, str, str]]] = {}
-    for lifter in dict.fromkeys(target.lifter for target in targets):
+def _stands_on(lifter: Lifter, key: str) -> Node | None:
+    """The rows that a step made of checks alone is applied to. Its tasks then take the place of its nodes."""
+    project, node = lifter.relations.context.project, lifter.queries[key].node
+    if key not in project.steps or len(project.inputs[key]) != 1 or isinstance(node, Scan):
+        return None
+    below = lifter.queries[project.inputs[key][0]].node
+    if key.startswith(FAILING):
+        return None if project.readers[key] else below
+    return below if project.steps[key].passes_on and below != node and below.types == node.types else None
+
+
+class _Analysis:
+    def __init__(self, lifter: Lifter) -> None:
+        self._done: dict[str, Node] = {}
+        self._tasks: dict[Node, list[tuple[str, str, str]]] = defaultdict(list)
+        self._below: dict[Node, Node] = {}
         for key, query in lifter.queries.items():
             name = lifter.relations.context.project.name_of(key)
-            tasks.setdefault((lifter, query.node), []).extend((*task, name) for task in _tasks(lifter, key))
-    for target in targets:
+            self._tasks[query.node] += [(*task, name) for task in _tasks(lifter, key)]
+            if below := _stands_on(lifter, key):
+                self._below[query.node] = below
 
-        def at(node: Node, inputs: list[Node], lifter: Lifter = target.lifter) -> Node:
-            result = node if isinstance(node, Scan) else rebuilt(node, inputs)
-            for task, detail, step in tasks.get((lifter, node), ()):
-                result = Associative(result, task, detail, step=step)
-            return result
+    def of(self, root: Node) -> Node:
+        return fold(root, self._at, self._done)
 
-        roots.append(fold(target.query.node, at, memos.setdefault(target.lifter, {})))
-    return roots
+    def _at(self, node: Node, inputs: list[Node]) -> Node:
+        result = self.of(self._below[node]) if node in self._below else rebuilt(node, inputs)
+        for task, detail, step in self._tasks[node]:
+            result = Associative(result, task, detail, step=step)
+        return result
+
+
+def analysed(targets: Sequence[Target]) -> list[Node]:
+    analyses = {lifter: _Analysis(lifter) for lifter in {target.lifter for target in targets}}
+    return [analyses[target.lifter].of(target.query.node) for target in targets]

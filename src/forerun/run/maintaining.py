@@ -125,9 +125,8 @@ class Maintenance:
                 kept.stored = query.rows
                 self._updater.leave(kept)
             if self._project.readers.get(key) and (key not in stale or not isinstance(query.node, Scan)):
-                leaves[key] = Scan(
-                    f"output {lifter.workflow.name}.{key}", own_name(name), query.schema, step=own_name(name)
-                )
+                name = own_name(name)
+                leaves[key] = Scan(f"output {lifter.workflow.name}.{key}", name, query.schema, step=name)
                 self._updater.kept[leaves[key].relation] = kept
                 self._layout.whole[leaves[key].relation] = kept.names, query.rows
         return work.targets

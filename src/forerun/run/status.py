@@ -67,9 +67,8 @@ def _schedule(context: Context) -> tuple[list[Coming], list[str]]:
     journal, zone = Journal(context.project.state), context.inputs.clock.tzinfo
     has_run = bool(scheduled) and journal.path.exists()
     planned = (has_run and journal.note(PLANNED, dict[str, list[float]])) or {}
-    alerts = [
-        _alert(event, zone) for event in (journal.events(_EVENTS_READ) if has_run else ()) if event.kind in ALERTS
-    ]
+    events = journal.events(_EVENTS_READ) if has_run else []
+    alerts = [_alert(event, zone) for event in events if event.kind in ALERTS]
     return [_coming(context, workflow, planned) for workflow in scheduled], alerts[:_RUNS_SHOWN]
 
 

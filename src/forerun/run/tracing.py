@@ -26,8 +26,10 @@ def _links(lifter: Lifter) -> Iterator[Link]:
                 ends = f"{text.step}.{name}", f"{own_name(table)}.{column}"
                 if ends[0] != ends[1]:
                     yield Link(column=ends[0], reads=ends[1], exact=bool(lifted and not lifted.declined))
-            if key.startswith(PREVIOUS):
-                yield Link(column=f"{text.step}.{name}", reads=f"{text.step.removeprefix(PREVIOUS)}.{name}", exact=True)
+    for key in (key for key in lifter.queries if key.startswith(PREVIOUS)):
+        history = lifter.relations.context.project.name_of(key)
+        for name in lifter.queries[key].names:
+            yield Link(column=f"{history}.{name}", reads=f"{history.removeprefix(PREVIOUS)}.{name}", exact=True)
 
 
 def _follow(start: str, edges: Mapping[str, list[Link]], onward: Callable[[Link], str]) -> list[Link]:

@@ -1,0 +1,2 @@
+select phone, ts, metres from pings
+where metres between $area['west'] and $area['east']
