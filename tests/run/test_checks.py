@@ -197,15 +197,21 @@ def test_users_meet_only_their_own_names(folder, language):
     write("* 2")
     assert folder.json("status")["outputs"][0]["reason"] in ("step clean changed", "the code of clean changed")
     shown.append(folder.cli("lineage", "--column", "total.net").stdout)
-    assert "sales.net" in shown[-1]
+    assert "clean.net" in shown[-1]
     write("+ nett" if language == "sql" else "+ sales.nett")
     shown.append(folder.refusal(status=2 if language == "sql" else 1))
     assert [text for text in shown if "unchecked." in text or "kept." in text] == []
 
 
-def test_a_step_kept_on_disk_is_not_computed_again_for_an_edited_reader(folder):
+def test_a_python_step_that_cannot_be_built_is_blamed_by_its_own_name(folder):
+    folder.write("steps/c.py", "import forerun as fr\n@fr.step\ndef one(orders: fr.Table) -> fr.Table: return 1 / 0")
+    assert "step one " in folder.toml("steps.one.keep = 'disk'").refusal(status=1)
+
+
+def test_an_edited_reader_starts_from_a_step_kept_on_disk(folder):
     checked(folder, more="keep = 'disk'").steps(total=TOTAL).run()
-    assert "kept.clean" not in folder.steps(total=TOTAL + " and id > 1").cli("run").stderr
+    built = folder.steps(total=TOTAL + " and id > 1").cli("run").stderr
+    assert "total" in built and "clean" not in built
     assert folder.rows("total") == [(11,)]
 
 

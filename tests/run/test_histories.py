@@ -8,6 +8,7 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from postgres_shop import shop as shop
 
 import forerun as fr
 from forerun.run.options import Options
@@ -192,6 +193,20 @@ def test_a_step_that_fetches_its_own_rows_advances_in_every_run_but_a_rebuild(ar
     for full in (False, False, True):
         archive.run(full=full)
     assert len(numbers(archive)) == 2
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("log", ["", "key = ['n']\norder_by = 'n'"])
+def test_a_database_table_advances_a_history_only_when_its_rows_change(folder, shop, log):
+    shop.sql("CREATE TABLE feed AS SELECT 1 AS n")
+    source = f"[sources.feed]\nengine = 'shop'\ntable = 'public.feed'\n{log}\n"
+    folder.steps(today="from feed", history=APPENDING)
+    folder.toml(f"{INITIAL}{source}[engines.shop]\ntype = 'postgres'\nurl = '{shop.url}'").run()
+    shop.sql("INSERT INTO feed VALUES (2)")
+    folder.run()
+    shutil.rmtree(folder.root / ".forerun")
+    folder.run()
+    assert numbers(folder) == [1, 1, 2]
 
 
 def test_only_naming_a_history_drops_it(archive):

@@ -19,7 +19,7 @@ from forerun.sql import quoting
 from forerun.store.ledger import FAILING, KEPT, LATEST, PREVIOUS, ROLES, UNCHECKED, own_name
 
 if TYPE_CHECKING:
-    from forerun.project.definition import Definition, Step
+    from forerun.project.definition import Definition, Source, Step
 
 _UNKNOWN_COLUMN = re.compile(r'(?:no column named|Column) "(.*?)"')
 _INPUT_WITH_ROLE = re.compile(rf"(?m)^(?:{re.escape(UNCHECKED)}|{re.escape(KEPT)})(?=.* has: )")
@@ -64,11 +64,20 @@ def _failing(project: Definition, step: Step) -> Step:
     return _added(project, FAILING + step.name, checks.failing_rows(own, step.name, read), "steps", step.name, "checks")
 
 
-def with_associative_steps(project: Definition, steps: dict[str, Step]) -> Iterator[Step]:
-    for each in (*project.sources.values(), *steps.values()):
+def _refuse_reserved_names(project: Definition, steps: dict[str, Step]) -> None:
+    named: list[Source | Step] = [*project.sources.values(), *steps.values()]
+    for each in named:
         if each.name.lower().startswith(ROLES):
             role = each.name.partition(".")[0]
             raise ProjectError(f'names that start with "{role}." are reserved', Place(each.path), "rename it")
+    for macro in project.macros.values():
+        for mention in macro.definition.references.tables:
+            if mention.name.lower().startswith((PREVIOUS, FAILING)):
+                raise ProjectError(f"a macro cannot read {mention.name}", Place(macro.path), "read it in a step")
+
+
+def with_associative_steps(project: Definition, steps: dict[str, Step]) -> Iterator[Step]:
+    _refuse_reserved_names(project, steps)
     found: list[Step] = []
     for step in steps.values():
         checks.validate(project.config, step.name, step.settings.checks)
@@ -112,6 +121,7 @@ def missing_initial(cycle: Sequence[Step]) -> ProjectError | None:
 def reword(config: Config, step: Step, error: ForerunError) -> None:
     """Makes an error about the SQL that ran for `step` speak of what the user wrote."""
     if not step.line:
+        error.message = error.message.replace(f"step {step.name}", f"step {own_name(step.name)}")
         error.place = error.place and step.as_written(error.place)
         return
     error.hint = _INPUT_WITH_ROLE.sub("", error.hint)

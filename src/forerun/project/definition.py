@@ -363,7 +363,7 @@ class Definition:
             cycle = [self.steps[key] for key in error.args[1][::-1]]
             if missing := missing_initial(cycle):
                 raise missing from None
-            names = [own_name(step.name) for step in cycle[:-1] if not step.passes_on] or [cycle[0].name]
+            names = list(dict.fromkeys(own_name(step.name) for step in cycle))
             mention = next((m for m in cycle[0].references.tables if m.name.lower() == cycle[1].name.lower()), None)
             place = cycle[0].place(mention) if mention else Place(cycle[0].path)
             raise ProjectError(

@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec import structs
 
+from forerun.errors import ForerunError
 from forerun.optimize.rule import Rewrite
 from forerun.plan import functions
 from forerun.plan.nodes import Node, Query
@@ -137,7 +138,11 @@ class Lifter:
 
         assert step.use
         if (call := key_of(replace(step.use, output=0))) not in self._built:
-            self._built[call] = build(self, step)
+            try:
+                self._built[call] = build(self, step)
+            except ForerunError as error:
+                text.reword(error)
+                raise
         query = self._over_settled(self._built[call][step.use.output])
         placeholders = {rows: text.placeholders[name] for name, rows in self._rows(text).items()}
         self.lifted[key] = Lifted(replace(query, node=replaced(query.node, placeholders, everything)))

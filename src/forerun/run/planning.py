@@ -138,7 +138,7 @@ class Plan:
         if fragment.result is None and isinstance(move := fragment.query.node, Move):
             return f"rows of {fragment.step} {'kept on' if move.source == move.target else 'moved to'} {move.target}"
         if fragment.result is None:
-            return f"{'copy' if fragment.is_copy else 'shared part'} of {fragment.step}"
+            return f"{'copy' if fragment.is_copy else 'shared part'} of {own_name(fragment.step)}"
         target = self.targets[fragment.result]
         text = target.lifter.texts.get(target.key)
         return (

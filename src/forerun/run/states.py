@@ -19,7 +19,7 @@ from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.generate import numbered
 from forerun.store import cold
 from forerun.store.cache import key_of
-from forerun.store.ledger import Published
+from forerun.store.ledger import Published, own_name
 
 
 @dataclass
@@ -134,7 +134,8 @@ class StateKeeper:
             return self.updater.kept[leaf.relation]
         key, was = (state.key, definition) if state.key in self.records else state.earlier
         record = None if self.recomputes else self.records.get(key)
-        kept = Kept(leaf.label, numbered(leaf.width), record, None, self.updater.recomputed(definition), is_state=True)
+        label = f"state of {own_name(leaf.step)}"
+        kept = Kept(label, numbered(leaf.width), record, None, self.updater.recomputed(definition), is_state=True)
         kept.strategy, kept.why = state.strategy, state.why or (record.why if record else "")
         if record and record.export:
             kept.stored = relations.stored(cold.select(record.export, leaf.types), leaf.label, record.rows, leaf.schema)

@@ -66,10 +66,10 @@ def _schedule(context: Context) -> tuple[list[Coming], list[str]]:
     scheduled = [workflow for workflow in context.workflows if workflow.timing.cron or workflow.timing.is_continuous]
     journal, zone = Journal(context.project.state), context.inputs.clock.tzinfo
     has_run = bool(scheduled) and journal.path.exists()
-    planned = (has_run and journal.note(PLANNED, dict[str, list[float]])) or {}
+    planned = journal.note(PLANNED, dict[str, list[float]]) if has_run else None
     events = journal.events(_EVENTS_READ) if has_run else []
     alerts = [_alert(event, zone) for event in events if event.kind in ALERTS]
-    return [_coming(context, workflow, planned) for workflow in scheduled], alerts[:_RUNS_SHOWN]
+    return [_coming(context, workflow, planned or {}) for workflow in scheduled], alerts[:_RUNS_SHOWN]
 
 
 def _names(outputs: list[Published]) -> list[str]:
