@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import inf
 from typing import NamedTuple
 
 from forerun.schedule.forecasts import Pace
@@ -31,39 +30,56 @@ class Outlook(NamedTuple):
     allowed: float | None
     """The seconds from the end to the first deadline."""
 
+    def arrived(self, time: float) -> float:
+        return self.pending + self.arriving(time)
+
 
 class EarlyPlan(NamedTuple):
     times: list[float]
     final_seconds: float
 
 
-def plan_early_runs(outlook: Outlook) -> EarlyPlan:
-    """The cheapest choice among now and the starts of the slots before the end. A run must end before the next slot."""
-    now, end, pace = outlook.now, outlook.end, outlook.pace
-    times = [
-        now,
-        *(time for back in range(SLOTS, 0, -1) if (time := end - back * outlook.slot) > now + outlook.slot / 2),
+class _Start(NamedTuple):
+    """The cheapest early runs up to some time."""
+
+    cost: float
+    times: list[float]
+    taken: float
+    """The bytes that they take in."""
+
+
+def _weight(outlook: Outlook, time: float) -> float:
+    return 1 + _BUSY_WEIGHT * outlook.load(time)
+
+
+def _ending_at(outlook: Outlook, starts: list[_Start], time: float) -> _Start | None:
+    """The best of `starts` with one more run, which must have new data and be over before the period is."""
+    arrived, weight, (fixed, per_byte) = outlook.arrived(time), _weight(outlook, time), outlook.pace
+    room = (outlook.end - time) / MARGIN - fixed
+    options = [
+        (cost + weight * per_byte * (arrived - taken), times)
+        for cost, times, taken in starts
+        if taken < arrived and per_byte * (arrived - taken) <= room
     ]
-    arrived = {time: outlook.pending + outlook.arriving(time) for time in (*times, end)}
+    if not options:
+        return None
+    cost, times = min(options)
+    return _Start(cost + weight * (fixed + _LEAST_GAIN_SECONDS), [*times, time], arrived)
 
-    def weight(time: float) -> float:
-        return 1 + _BUSY_WEIGHT * outlook.load(time)
 
-    # For each choice of the last early run: the least cost so far, the runs, and the bytes that they have taken in.
-    plans: list[tuple[float, list[float], float]] = [(0, [], 0)]
-    for time in times:
-        options, price = [], weight(time)
-        for cost, runs, taken in plans:
-            seconds = pace.seconds(arrived[time] - taken)
-            if time + MARGIN * seconds <= end and arrived[time] > taken:
-                options.append((cost + price * (seconds + _LEAST_GAIN_SECONDS), runs))
-        cost, runs = min(options, key=lambda option: option[0], default=(inf, []))
-        plans.append((cost, [*runs, time], arrived[time]))
+def plan_early_runs(outlook: Outlook) -> EarlyPlan:
+    """The cheapest choice among now and the starts of the slots before the end."""
+    later = (outlook.end - back * outlook.slot for back in range(SLOTS, 0, -1))
+    starts = [_Start(0, [], 0)]
+    for time in (outlook.now, *(time for time in later if time > outlook.now + outlook.slot / 2)):
+        if start := _ending_at(outlook, starts, time):
+            starts.append(start)
+    whole, final_weight = outlook.arrived(outlook.end), _weight(outlook, outlook.end) + _WAITING_WEIGHT
 
-    def total(plan: tuple[float, list[float], float]) -> float:
-        seconds = pace.seconds(arrived[end] - plan[2])
+    def total(start: _Start) -> float:
+        seconds = outlook.pace.seconds(whole - start.taken)
         late = 0 if outlook.allowed is None else max(0, MARGIN * seconds - outlook.allowed)
-        return round(plan[0] + (weight(end) + _WAITING_WEIGHT) * seconds + _LATE * late, 6)
+        return round(start.cost + final_weight * seconds + _LATE * late, 6)
 
-    _, runs, taken = min([plans[0], *reversed(plans[1:])], key=total)  # of equals, the latest: more may yet arrive
-    return EarlyPlan(runs, pace.seconds(arrived[end] - taken))
+    best = min([starts[0], *reversed(starts[1:])], key=total)  # of equals, the latest: more may yet arrive
+    return EarlyPlan(best.times, outlook.pace.seconds(whole - best.taken))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 from forerun.schedule import forecasts
@@ -17,6 +18,7 @@ from forerun.store.journal import PLANNED, Effort, Journal
 
 _FITTED_RUNS = 20
 _PLANS_PER_SLOT = 3
+_COMPARED_TICKS = 4
 _LEAST_SLOT_SECONDS = 30
 
 
@@ -104,7 +106,7 @@ class Planner:
         slot = max(_LEAST_SLOT_SECONDS, (standing.next_period - standing.period) / SLOTS)
         gaining = [each for each in cohort if each.timing.early and self._learned(each)[1]]
         plan = plan_early_runs(self._outlook(gaining, now, load, slot)) if gaining else EarlyPlan([], 0)
-        planned = self._planned | {each.name: [] for each in cohort} | {each.name: plan.times for each in gaining}
+        planned = self._planned | {each.name: plan.times if each in gaining else [] for each in cohort}
         if planned != self._planned:
             self._planned = planned
             self._journal.set_note(PLANNED, planned)
@@ -115,6 +117,8 @@ class Planner:
     def _outlook(self, workflows: list[Watched], now: float, load: float, slot: float) -> Outlook:
         """Each workflow's pace is by the bytes of its own sources. Together, they are taken to arrive in step."""
         loads = self._journal.loads(now - LOOKBACK)
+        # Ticks that come from cron may be far apart, and no run can be planned between them.
+        gaps = [later - earlier for (earlier, _), (later, _) in pairwise(loads[-_COMPARED_TICKS:])]
         since = min(now, loads[0][0]) if loads else now
         sources = tuple(sorted({source for each in workflows for source in each.sources}))
         seen = {own: self._journal.arrivals(own, since) for own in {sources, *(each.sources for each in workflows)}}
@@ -129,7 +133,7 @@ class Planner:
         return Outlook(
             now=now,
             end=self._standings[workflows[0].name].next_period,
-            slot=slot,
+            slot=max(slot, min(gaps, default=0)),
             pending=waiting / per_byte if per_byte else 0,
             arriving=forecasts.arrival_forecast(seen[sources], since, now),
             load=forecasts.load_forecast(loads, now, load),

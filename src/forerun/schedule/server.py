@@ -22,6 +22,8 @@ from forerun.store.lock import Locked, run_lock
 _QUICK, _SLOW = (0.1, 5), (1, 20)
 """With and without a continuous workflow: the least seconds between ticks, and how many times a tick's own work."""
 _TROUBLE_SECONDS = 10
+_NO_SCHEDULE = "no workflow has a schedule"
+_GIVE_ONE = 'give one, such as schedule = "0 2 * * *", under [workflows.main]'
 
 
 @contextmanager
@@ -58,8 +60,7 @@ def run_due(root: Path, listener: Listener) -> RunReport:
         with _scheduler(root, listener) as (scheduler, _):
             outcomes = scheduler.tick()
             if not scheduler.workflows:
-                hint = 'give one, such as schedule = "0 2 * * *", under [workflows.main]'
-                raise ProjectError("no workflow has a schedule", hint=hint)
+                raise ProjectError(_NO_SCHEDULE, hint=_GIVE_ONE)
     except Locked as error:
         listener(Event(time.time(), "", "waiting", error.message))
     report = _merged(outcomes)
@@ -92,6 +93,8 @@ def serve(root: Path, port: int, listener: Listener, ready: Callable[[str], None
     token = given or secrets.token_urlsafe(24)
     with suppress(KeyboardInterrupt), _scheduler(root, listener) as (scheduler, processes):
         scheduler.look()
+        if not scheduler.workflows:
+            listener(Event(time.time(), "", "waiting", f"{_NO_SCHEDULE}; {_GIVE_ONE}"))
         with serving_metrics(scheduler, port, token) as port:
             ready(f"http://{HOST}:{port}/metrics" + f"?token={token}" * (not given))
             _tick_forever(scheduler, processes, listener)
