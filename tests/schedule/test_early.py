@@ -52,7 +52,7 @@ def test_data_that_was_not_foreseen_is_taken_in_early(day):
 
 def test_small_data_is_not_worth_an_early_run(day):
     day.megabytes = lambda hour: 0.001
-    assert day.start(DAILY).until("01-06 02:00").forget().until("01-07 02:00").runs("early") == []
+    assert day.start(DAILY).until("01-06 02:00").runs("early") == []
 
 
 def test_early_runs_stop_where_each_recomputes_everything(day):

@@ -18,7 +18,7 @@ PYTHON = "import forerun as fr\n\n@fr.step\ndef kept(orders: fr.Table):\n    ret
     [
         ("steps/total.sql", "select nothing from orders", "select max(amount)::int from orders", 20),
         ("forerun.toml", "[workflows.main", TOML, 42),
-        ("steps/kept.py", "def kept(:", PYTHON.format(8), 30),
+        pytest.param("steps/kept.py", "def kept(:", PYTHON.format(8), 30, marks=pytest.mark.slow),
     ],
     ids=["sql", "toml", "python"],
 )
@@ -35,6 +35,13 @@ def test_a_broken_edit_leaves_the_last_good_project_running(real, path, broken, 
     assert [event.kind for event in real.forget().tick("01-05 05:00").events] == ["reloaded", "published"]
     assert real.folder.rows("total") == [(total,)]
     assert len(list((real.folder.root / ".forerun/good").iterdir())) == 1
+
+
+def test_removing_a_broken_file_mends_the_project(day):
+    path = day.start(HOURLY).forget().folder.write("steps/draft.sql", "selec")
+    assert day.tick().scheduler.reloader.is_broken
+    path.unlink()
+    assert [event.kind for event in day.tick().restart().events] == ["broken", "reloaded"]
 
 
 def test_a_project_that_was_never_good_is_refused(real):
@@ -92,6 +99,7 @@ def test_the_journal_is_bounded(day, monkeypatch):
     assert (len(kept.loads(0)), kept.arrivals(["orders"], 0)) == (1, [])
 
 
+@pytest.mark.slow
 def test_run_due_publishes_once_a_period(day):
     folder = day.folder.toml('[workflows.main]\nschedule = "0 0 29 2 *"\nearly = false')
     assert [output["how"] for output in folder.json("run", "--due")["outputs"]] == ["full", "full"]

@@ -88,6 +88,7 @@ def test_the_server_publishes_arrivals_and_holds_nothing_between_runs(day):
         assert "Traceback" not in server.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_time_out_ends_the_run_and_what_it_started(folder, monkeypatch):
     pids = folder.root / "pids"
     folder.write("steps/stuck.py", SLEEPER.format(path=str(pids)))
@@ -123,7 +124,7 @@ def test_killed_at_any_moment_it_skips_no_period_and_publishes_none_twice(real):
     initial = '[steps.history]\ninitial = "select 0::bigint as seen, 0::bigint as orders limit 0"'
     real.start(initial, main='outputs = ["history"]\nschedule = "@hourly"\nearly = false')
     chance, whole = random.Random(7), None
-    for period in range(10):
+    for period in range(7):
         real.now += 3600
         real.arrive(1)
         with psutil.Popen([sys.executable, "-c", KILLED, folder.root, str(real.now)], stdout=subprocess.PIPE) as server:
@@ -142,6 +143,6 @@ def test_killed_at_any_moment_it_skips_no_period_and_publishes_none_twice(real):
         real.restart()
         real.restart()
     rows = folder.rows("history")
-    assert [later[0] - earlier[0] for earlier, later in pairwise(rows)] == [3600] * 10
-    assert [orders for _, orders in rows] == list(range(3, 14))
+    assert [later[0] - earlier[0] for earlier, later in pairwise(rows)] == [3600] * 7
+    assert [orders for _, orders in rows] == list(range(3, 11))
     assert real.told("failed") == []

@@ -88,7 +88,7 @@ def run_command(call: Call, is_due: bool) -> None:
     else:
         with progress.display() as shown:
             report = runner.run(call.root, call.options, shown)
-    call.show(report, text.run(report) if report.outputs or not is_due else ["nothing was published"])
+    call.show(report, ["nothing was published"] if is_due and not report.outputs else text.run(report))
     for problem in report.errors:
         complain(problem)
     sys.exit(max((problem.exit_status for problem in report.errors), default=0))

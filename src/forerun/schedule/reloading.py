@@ -33,7 +33,9 @@ class Reloader:
         if known:
             self._announcer.hook = known.hook
             if signature == known.signature:
-                self._refuse("", 0)
+                if self.is_broken:
+                    self._announcer.tell("", "reloaded", "the edit that broke the project is undone")
+                    self._refuse("", 0)
                 return known
             if signature == self._refused and now - self._refused_at < _RESURVEY_SECONDS:
                 return known
@@ -60,6 +62,5 @@ class Reloader:
         self.outline, self._announcer.hook = outline, outline.hook
 
     def _refuse(self, signature: str, now: float) -> None:
-        if (signature, now) != (self._refused, self._refused_at):
-            self._journal.set_note("broken", (signature, now))
-            self._refused, self._refused_at = signature, now
+        self._journal.set_note("broken", (signature, now))
+        self._refused, self._refused_at = signature, now

@@ -69,8 +69,11 @@ class Journal:
             make_folder(self._state)
             with closing(sqlite3.connect(self.path, timeout=10)) as connection, connection:
                 connection.execute("PRAGMA synchronous = OFF")
-                if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
+                (format,) = connection.execute("PRAGMA user_version").fetchone()
+                if format == 0:
                     connection.executescript(_SCHEMA)
+                elif format != FORMAT:
+                    raise sqlite3.DatabaseError("another version of forerun wrote it")
                 yield connection
         except (sqlite3.Error, OSError) as error:
             hint = "deleting it loses only the forecasts"
