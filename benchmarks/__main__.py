@@ -13,6 +13,7 @@ import psutil
 
 import forerun
 from benchmarks import (
+    day,
     experiments,
     generated,
     late_returns,
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "late_returns": late_returns,
     "long_history": long_history,
     "tpch": tpch,
+    "day": day,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 
