@@ -59,7 +59,8 @@ def _coming(context: Context, workflow: Workflow, planned: dict[str, list[float]
 
 def _alert(event: Event, zone: tzinfo | None) -> str:
     time, headline = datetime.fromtimestamp(event.at, zone), event.message.partition("\n")[0]
-    return f"{time.isoformat(timespec='seconds')}  {event.workflow}: {headline}"
+    subject = f"{event.workflow}: " if event.workflow else ""
+    return f"{time.isoformat(timespec='seconds')}  {subject}{headline}"
 
 
 def _schedule(context: Context) -> tuple[list[Coming], list[str]]:
