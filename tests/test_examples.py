@@ -101,6 +101,7 @@ def test_traffic_finds_the_jam_once_its_file_has_come(tmp_path):
     assert jams == [[], [(5, 2000), (5, 2500)]]
 
 
+@pytest.mark.slow
 def test_archive_keeps_every_day_and_finds_the_burst(tmp_path):
     project = fr.Project(copy_of("archive", tmp_path))
     for _ in range(3):

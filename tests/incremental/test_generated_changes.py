@@ -88,6 +88,7 @@ def test_a_generated_pipeline_equals_the_oracle_after_every_change(seed, tmp_pat
         project.run(incremental=rng.random() < 0.9, strategy=strategy, cost_noise=rng.choice([None, None, seed]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS if "FORERUN_SEEDS" in os.environ else [6])
 def test_early_runs_publish_nothing_and_leave_the_next_run_right(seed, tmp_path):
     project, strategy = Changing(seed, tmp_path), STRATEGIES[seed % len(STRATEGIES)]

@@ -182,7 +182,7 @@ def clean(sales: pd.DataFrame) -> pd.DataFrame:
 """
 
 
-@pytest.mark.parametrize("language", ["sql", "py"])
+@pytest.mark.parametrize("language", ["sql", pytest.param("py", marks=pytest.mark.slow)])
 def test_users_meet_only_their_own_names(folder, language):
     def write(change):
         sql = f"select id, shop, net {change} as net from sales"
