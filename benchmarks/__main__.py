@@ -14,6 +14,7 @@ import psutil
 import forerun
 from benchmarks import (
     campaign,
+    day,
     engines,
     experiments,
     generated,
@@ -44,6 +45,7 @@ BENCHMARKS = {
     "engines": engines,
     "campaign": campaign,
     "star": star,
+    "day": day,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 

@@ -3,7 +3,10 @@
 import random
 
 import duckdb
-from pipelines import SOURCES, Generator, random_rows
+from pipelines import SOURCES, Generator, assert_no_second_attempt, random_rows
+
+from forerun.run.options import Options
+from forerun.run.runner import run
 
 
 class Changing:
@@ -48,8 +51,17 @@ class Changing:
                 f"from ({self.steps[name]}) where #1 is distinct from null or {self.rng.random() < 0.5}"
             )
 
-    def run(self, **options):
+    def write(self):
         self.pipeline.sources = {}
         self.pipeline.write(self.root)
         self.pipeline.sources = {name: " UNION ALL ".join(files.values()) for name, files in self.files.items()}
+
+    def run(self, **options):
+        self.write()
         return self.pipeline.assert_runs(self.root, **{"full": False} | options)
+
+    def run_early(self, **options):
+        self.write()
+        report = run(self.root, Options(early=True, **options))
+        assert not report.errors, report.errors[0].text
+        assert_no_second_attempt(report)

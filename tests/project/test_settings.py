@@ -33,11 +33,11 @@ import pytest
         ("[steps.one]\nto = 'one.csv'\noutput = false", "so it is an output", 3),
         ("[sources.orders]\nkey = ['id']", "both key and order_by", 1),
         ("[sources.orders]\nkey = ['idd']\norder_by = 'amount'", 'did you mean "id"', 2),
-        ("[steps.one]\nchecks = []", "this version has no checks", 2),
-        ("[workflows.w]\nschedule = 'continuous'", "this version has no schedules", 2),
-        ("[engines.shop]\ntype = 'postgres'", "this version has no choice of engines", 1),
+        ("[steps.one]\nchecks = [{}]", "one of not_null, unique and holds", 2),
+        ("[workflows.previous]", "is taken", 1),
+        ("[engines.shop]\ntype = 'postgres'", "needs a type and a url", 1),
         ("[steps.segments]\noperator = 'none'", 'no operator named "none"', 2),
-        ("[steps.one]\nto = { engine = 'shop' }", "expected text, got a table", 2),
+        ("[steps.one]\nto = { engine = 'shop' }", "missing required field table", 2),
     ],
 )
 def test_a_wrong_setting_is_refused_at_its_line(folder, toml, message, line):

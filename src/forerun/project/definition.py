@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from forerun.errors import Place, ProjectError, did_you_mean
+from forerun.project import dotted
+from forerun.project.associative import missing_initial, missing_role, with_associative_steps
 from forerun.project.config import FILE_NAME, Config, StepSettings, read_text
 from forerun.project.elsewhere import check_engines
 from forerun.project.params import texts_of
@@ -19,6 +21,7 @@ from forerun.project.sources import listing
 from forerun.project.sources.spec import SourceSpec
 from forerun.sql import references as known
 from forerun.sql.references import MacroDefinition, Mention, References
+from forerun.store.ledger import ROLES, own_name
 
 if TYPE_CHECKING:
     from forerun.project.python.code import Code
@@ -60,10 +63,27 @@ class Step:
     """The Python that it runs: its own, and the functions that its SQL calls."""
     use: Use | None = None
     """Where it is written in Python."""
+    line: Place | None = None
+    """For a step that forerun has added, what asks for it."""
+    passes_on: str = ""
+    """For such a step, the input whose columns and order it keeps."""
 
-    @property
+    @cached_property
+    def edits(self) -> list[dotted.Edit]:
+        """What makes `sql` of its text."""
+        return list(dotted.edits_of(self.text[: self.references.end], self.references.tables))
+
+    @cached_property
     def sql(self) -> str:
-        return self.text[: self.references.end].rstrip()
+        return dotted.edited(self.text[: self.references.end].rstrip(), self.edits)
+
+    def as_written(self, place: Place) -> Place:
+        """The place in its file of one in `sql`."""
+        if not (self.edits and place.column):
+            return place
+        offset = sum(len(line) + 1 for line in self.sql.split("\n")[: place.line - 1]) + place.column - 1
+        start, stop = (dotted.offset_before(at, self.edits) for at in (offset, offset + place.width))
+        return Place.within(self.path, self.text, start, stop - start)
 
     @property
     def all_references(self) -> list[References]:
@@ -99,7 +119,7 @@ class Step:
                     yield from texts_of(word, params)
 
     def place(self, mention: Mention) -> Place:
-        return Place.within(self.path, self.text, mention.offset, mention.width)
+        return self.line or Place.within(self.path, self.text, mention.offset, mention.width)
 
 
 class _Named(Protocol):
@@ -142,14 +162,22 @@ def python_files(root: Path) -> list[str]:
 class Definition:
     """Sources, steps and macros are keyed by their lower-case names, as SQL finds them."""
 
-    def __init__(self, root: Path, overrides: Mapping[str, object] | None = None, may_be_empty: bool = False) -> None:
+    def __init__(
+        self,
+        root: Path,
+        overrides: Mapping[str, object] | None = None,
+        may_be_empty: bool = False,
+        code: Path | None = None,
+    ) -> None:
+        """`code` is a copy of the project's settings and steps, to be read in place of those in `root`."""
         if root.is_file():
             raise ProjectError("this is a file, not a project's folder", Place(str(root)), "name the folder")
         if not root.is_dir():
             raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
         self.root = Path(os.path.abspath(root))
         self.state = self.root / STATE_FOLDER
-        self.config = Config(self.root)
+        self._code = code or self.root
+        self.config = Config(self._code)
         self.settings = self.config.settings
         self._overrides = overrides or {}
         check_engines(self.config)
@@ -169,7 +197,7 @@ class Definition:
             self.code.setting.close()
 
     def _find_code(self) -> Code | None:
-        files = python_files(self.root)
+        files = python_files(self._code)
         operators = [each.operator for each in self.settings.steps.values() if each.operator]
         for name, each in self.settings.steps.items():
             if (each.inputs or each.args) and not each.operator:
@@ -178,13 +206,14 @@ class Definition:
             return None
         from forerun.project.python.code import Code
 
-        return Code(self.root, self.state, files, operators)
+        return Code(self._code, self.state, files, operators)
 
     def _link(self, root: Path, may_be_empty: bool) -> None:
         self.functions = _by_name(
             (c for c in (self.code.found if self.code else ()) if c.kind == "function"), self.macros
         )
-        self.steps = _by_name(self._find_steps(), self.sources)
+        own = _by_name(self._find_steps(), self.sources)
+        self.steps = _by_name(with_associative_steps(self, own), self.sources)
         if not (self.steps or self.sources or may_be_empty):
             hint = "steps go in steps/ and sources in data/; forerun init makes a small project"
             if (self.root / "dbt_project.yml").exists():
@@ -192,6 +221,7 @@ class Definition:
             elif above := next((f for f in self.root.parents if self.root.is_relative_to(f / "steps")), None):
                 hint = f"did you mean the folder {os.path.relpath(above)}?"
             raise ProjectError("this folder holds no project", Place(str(root)), hint)
+        self.has_added_steps = len(self.steps) > len(own)
         self._parsed.save()
         for name in self.settings.steps:
             self.step(name, "steps", name)
@@ -208,7 +238,7 @@ class Definition:
         """The step called `name`. `keys` lead to where forerun.toml names it, if it does."""
         if name.lower() in self.steps:
             return self.steps[name.lower()]
-        hint = did_you_mean(name, (step.name for step in self.steps.values()))
+        hint = did_you_mean(name, (step.name for key, step in self.steps.items() if not key.startswith(ROLES)))
         message = f'"{name}" is a source, not a step' if name.lower() in self.sources else f'no step named "{name}"'
         raise self.config.error(message, *keys, hint=hint) if keys else ProjectError(message, hint=hint)
 
@@ -252,9 +282,11 @@ class Definition:
         return tuple(sorted({name.lower() for name in names if self.has(name)}))
 
     def _unknown_table(self, name: str, reader: Step, place: Place) -> ProjectError:
-        if name.lower().startswith("previous."):
-            return ProjectError("this version of forerun cannot read a step's previous rows", place)
-        names = sorted(self.name_of(key) for key in (*self.sources, *self.steps) if key != reader.name.lower())
+        if error := missing_role(self, name, place):
+            return error
+        itself = own_name(reader.name).lower()
+        own_keys = (key for key in (*self.sources, *self.steps) if key != itself and not key.startswith(ROLES))
+        names = sorted(map(self.name_of, own_keys))
         listed = f"there are: {', '.join(names[:20])}{', …' * (len(names) > 20)}\n" * bool(names)
         listed += "a source is a file or folder in data/, and a step is a file in steps/"
         return ProjectError(f'no source or step named "{name}"', place, did_you_mean(name, names) or listed)
@@ -287,15 +319,15 @@ class Definition:
                 raise self.config.error("a change log needs both key and order_by", "sources", name)
 
     def _find_macros(self) -> Iterator[Macro]:
-        for path in _files(self.root, "macros"):
-            for definition in self._parsed.macros(path, read_text(self.root, path)):
+        for path in _files(self._code, "macros"):
+            for definition in self._parsed.macros(path, read_text(self._code, path)):
                 yield Macro(definition.name, path, definition)
 
     def _find_steps(self) -> Iterator[Step]:
-        for path in (paths := list(_files(self.root, "steps"))):
+        for path in (paths := list(_files(self._code, "steps"))):
             if Path(path).name.startswith("_forerun"):
                 raise ProjectError('names that start with "_forerun" are reserved', Place(path), "rename the step")
-            yield self.make_step(Path(path).stem, path, read_text(self.root, path))
+            yield self.make_step(Path(path).stem, path, read_text(self._code, path))
         if self.code:
             from forerun.project.python.steps import python_steps
 
@@ -329,10 +361,15 @@ class Definition:
             return [key for key in TopologicalSorter(self.inputs).static_order() if key in self.steps]
         except CycleError as error:
             cycle = [self.steps[key] for key in error.args[1][::-1]]
+            if missing := missing_initial(cycle):
+                raise missing from None
+            names = list(dict.fromkeys(own_name(step.name) for step in cycle))
             mention = next((m for m in cycle[0].references.tables if m.name.lower() == cycle[1].name.lower()), None)
             place = cycle[0].place(mention) if mention else Place(cycle[0].path)
             raise ProjectError(
-                f"steps read each other in a cycle: {' → '.join(s.name for s in cycle)}", place
+                f"steps read each other in a cycle: {' → '.join([*names, names[0]])}",
+                place,
+                "a step reads earlier rows as previous.<step>",
             ) from None
 
 

@@ -18,12 +18,14 @@ from forerun.project.definition import Definition, Source, Step
 from forerun.project.elsewhere import LOCAL
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
+from forerun.run import selecting
 from forerun.run.engines import Engines, blaming
+from forerun.run.generations import Generations
 from forerun.run.options import Options
 from forerun.run.staleness import Inputs, export_changes
 from forerun.store.cache import key_of, make_folder
 from forerun.store.history import History
-from forerun.store.ledger import STATES, Ledger, LedgerCopy, Published
+from forerun.store.ledger import EARLY, STATES, Ledger, LedgerCopy, Published
 from forerun.store.lock import run_lock
 
 if TYPE_CHECKING:
@@ -42,10 +44,10 @@ class Context:
 
     def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
         self.options = options
-        self.project = project = Definition(root, options.params, options.is_script)
+        self.project = project = Definition(root, options.params, options.is_script, options.code)
         stack.callback(project.close)
         self.engines = Engines(project, self._adopt)
-        self.inputs = Inputs(project, outside=self._outside)
+        self.inputs = Inputs(project, options.clock, self._outside, lambda *at: self.generations.turn(*at).number)
         if options.engine and options.engine not in (names := [LOCAL, *project.settings.engines]):
             raise ProjectError(
                 f'no engine named "{options.engine}"',
@@ -135,6 +137,19 @@ class Context:
                     self.engines[table.engine].drop(table.table)  # type: ignore[attr-defined]
         self.cold_folder.sweep({state.export.path for state in ledger.states if state.export})
 
+    def drop(self, outputs: list[Published]) -> None:
+        """With the states that only they needed."""
+        from forerun.store.warehouse import Commit
+
+        self.open_warehouse()
+        gone = Ledger(outputs).by_key()
+        kept = [output for key, output in self.ledger.by_key().items() if key not in gone]
+        ledger = self.ledger.updated(kept, {})
+        for table in (state.away for state in self.ledger.states if state not in ledger.states):
+            if table and table.engine in self.project.settings.engines:
+                _ = self.engines[table.engine]  # the commit drops states only on the engines that are open
+        self.commit(ledger, Commit(dropped=[output for output in outputs if not output.away]))
+
     @cached_property
     def cold_folder(self) -> ColdFolder:
         from forerun.store.cold import ColdFolder
@@ -172,25 +187,42 @@ class Context:
         return {*self.ledger.files, *(self._copy.latest() or Ledger()).files}
 
     @cached_property
+    def generations(self) -> Generations:
+        return Generations(self)
+
+    @cached_property
     def all_workflows(self) -> list[Workflow]:
         return workflows.workflows_of(self.project, self.options.params, self.ledger.names())
 
     @cached_property
     def workflows(self) -> list[Workflow]:
         """The selected workflows, with their selected outputs."""
-        return workflows.select(self.project, self.all_workflows, self.options.workflow, self.options.select)
+        chosen = workflows.select(self.project, self.all_workflows, self.options.workflow, self.options.select)
+        if self.options.due:
+            return selecting.still_due(self, chosen)
+        if self.options.early and self.is_writing:
+            return [selecting.ahead_of_time(self, workflow) for workflow in chosen]
+        return chosen
 
     def published(self, workflow: Workflow) -> dict[str, Published]:
-        """The outputs that the warehouse holds for `workflow`, by key."""
-        owner = workflow.name.lower()
-        return {output.name.lower(): output for output in self.ledger.outputs if output.workflow.lower() == owner}
+        """The outputs that the warehouse holds for `workflow`, by key. With `early`, the newest version of each."""
+        return self.newest(workflow) if self.options.early else self.ledger.owned_by(workflow.name)
+
+    def newest(self, workflow: Workflow) -> dict[str, Published]:
+        """What an early run has built, where there is that."""
+        early = {key: each for key, each in self.ledger.owned_by(EARLY + workflow.name).items() if not each.damage}
+        return self.ledger.owned_by(workflow.name) | early
+
+    @property
+    def _writes_elsewhere(self) -> bool:
+        return not (self.is_trial or self.options.early)
 
     def checked(self, record: Published) -> Published:
         """With what has happened to its table, where that is on another engine."""
         return structs.replace(record, damage=self.engines.damage(record.away)) if record.away else record
 
     def target(self, workflow: Workflow, key: str) -> TableTarget | None:
-        return None if self.is_trial else workflow.target(self.project.steps[key])
+        return workflow.target(self.project.steps[key]) if self._writes_elsewhere else None
 
     def home(self, workflow: Workflow, key: str) -> str:
         """The engine that holds an output: a cluster where its sources and its target are all there, else DuckDB."""
@@ -215,8 +247,8 @@ class Context:
             return self.engines.damage(written)
 
     def export_path(self, workflow: Workflow, key: str) -> Path | None:
-        """A run into another warehouse is a trial, and leaves the project's files alone."""
-        return None if self.is_trial else workflow.export_path(self.project.root, self.project.steps[key])
+        """An early run, and a trial into another warehouse, leave the project's files alone."""
+        return workflow.export_path(self.project.root, self.project.steps[key]) if self._writes_elsewhere else None
 
     def reasons(self, workflow: Workflow) -> dict[str, str]:
         """Why each stale output of `workflow` is stale."""

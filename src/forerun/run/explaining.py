@@ -15,6 +15,7 @@ from forerun.plan.naming import caption, column_names
 from forerun.plan.nodes import Node, Query, Scan, Shared
 from forerun.plan.traverse import fold, until_shared, walk
 from forerun.project.workflows import check_overrides
+from forerun.run.analysing import analysed
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.execution import Outcome
@@ -23,6 +24,7 @@ from forerun.run.placing import pricing_of, select_there
 from forerun.run.planning import Plan, Target, cost_model, plan
 from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlacementView, PlanView, RootView
 from forerun.sql.generate import generate
+from forerun.store.ledger import own_name
 
 
 def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], actual: Mapping[Node, int]) -> PlanView:
@@ -43,7 +45,7 @@ def _view(stage: str, chosen: Plan, model: CostModel, roots: Sequence[Node], act
                 id=numbers[node],
                 operator=operator,
                 detail=detail,
-                step=node.step,
+                step=own_name(node.step),
                 inputs=[numbers[child] for child in node.inputs],
                 rows=round(model.rows(node)),
                 seconds=round(max(0, model.storing(node.input) if isinstance(node, Shared) else own), 4),
@@ -164,6 +166,7 @@ def explain(context: Context, analyze: bool) -> Explanation:
     return Explanation(
         increments=increments,
         delta=delta,
+        analysed=_view("analyse", chosen, model, analysed(chosen.targets), {}),
         placements=_placements(chosen),
         before=_view("lift", chosen, model, written, {}),
         after=_view("rewrite", chosen, model, [query.node for query in choice.results], actual),

@@ -32,7 +32,7 @@ from forerun.run.states import StateKeeper, Work
 from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.references import READS_DATE, READS_TIME
 from forerun.store.cache import key_of
-from forerun.store.ledger import Published, file_version
+from forerun.store.ledger import EARLY, FAILING, LATEST, PREVIOUS, Published, file_version, own_name
 
 Leaves = dict[str, Scan]
 """By key, the scans under which a workflow's outputs are read by its other outputs."""
@@ -42,7 +42,12 @@ def up_to_date(context: Context, workflow: Workflow, stale: Collection[str]) -> 
     """The outputs, selected or not, whose tables can stand in for their steps."""
     upstream = set() if context.options.full else context.project.upstream(stale).difference(stale)
     for key, output in context.published(workflow).items():
-        if key in upstream and key in context.project.steps and not context.inputs.unversioned(workflow, key):
+        if (
+            key in upstream
+            and key in context.project.steps
+            and not key.startswith(PREVIOUS)
+            and not context.inputs.unversioned(workflow, key)
+        ):
             if not context.inputs.changes(workflow, key, context.checked(output), context.ledger):
                 yield key
 
@@ -107,11 +112,13 @@ class Maintenance:
         }
         self._growing |= {name: data.rows for name, data in self._relations.by_relation.items() if self._can_grow(data)}
         stale, leaves, published = {target.key for target in plain}, Leaves(), self._context.published(lifter.workflow)
+        newest = self._context.newest(lifter.workflow)
         for key in (
             key for key in self._project.order if key in lifter.queries and (key in stale or key in lifter.stored)
         ):
             query, name = lifter.queries[key], self._project.name_of(key)
-            record = self._context.checked(published[key]) if key in published else None
+            record = (newest if key in stale else published).get(key)
+            record = record and self._context.checked(record)
             kept = Kept(
                 name, list(query.names), record, None, query.rows, home=self._context.home(lifter.workflow, key)
             )
@@ -121,6 +128,7 @@ class Maintenance:
                 kept.stored = query.rows
                 self._updater.leave(kept)
             if self._project.readers.get(key) and (key not in stale or not isinstance(query.node, Scan)):
+                name = own_name(name)
                 leaves[key] = Scan(f"output {lifter.workflow.name}.{key}", name, query.schema, step=name)
                 self._updater.kept[leaves[key].relation] = kept
                 self._layout.whole[leaves[key].relation] = kept.names, query.rows
@@ -152,6 +160,14 @@ class Maintenance:
             return earlier if record.basis.plan == self._plan_id(earlier, then.queries[key]) else None
         return None
 
+    def _is_written_whole(self, key: str, kept: Kept) -> bool:
+        """An early run leaves the published table alone, and the scheduled run copies what the early ones built."""
+        is_early = bool(kept.record and kept.record.workflow.startswith(EARLY))
+        if not self._context.options.early:
+            return is_early or key.startswith(LATEST)  # a generation's table lives on as the previous one
+        # Failing rows that counted as published would never meet the run that their check is to stop.
+        return not is_early and (kept.action == "change" or key.startswith(FAILING))
+
     def _output(self, key: str, kept: Kept, leaves: Leaves, work: Work) -> None:
         lifter, record = work.lifter, kept.record
         query, root = lifter.queries[key], self._over_outputs(lifter, key, leaves)
@@ -179,6 +195,7 @@ class Maintenance:
             is_due |= bool(self._context.target_changes(lifter.workflow, key))
             is_due |= kept.action == "change" and not isinstance(self._context.engines[target.engine], Updatable)
         is_due |= bool(record and (record.away.engine if record.away else LOCAL) != kept.home)
+        is_due |= self._is_written_whole(key, kept)
         if is_due and kept.action == "keep":
             kept.action = "replace"
         work.add(key, kept, whole, is_due or bool(query.order) or "rowid" in map(str.lower, query.names))

@@ -12,6 +12,7 @@ class Mention(msgspec.Struct, frozen=True, array_like=True):
     name: str
     offset: int
     width: int
+    has_alias: bool = False
 
 
 class References(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,6 +29,8 @@ class References(msgspec.Struct, frozen=True, omit_defaults=True):
     """What it reads that has no version, such as a file whose name is computed."""
     data_shaped: bool = False
     """Whether its columns follow the data, as those of a PIVOT with no IN list do."""
+    is_ordered: bool = False
+    """Whether it ends in ORDER BY."""
 
 
 class MacroDefinition(msgspec.Struct, frozen=True):

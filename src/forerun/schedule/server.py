@@ -1,0 +1,100 @@
+"""The scheduler on the real clock: for good, or for one tick."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from forerun.errors import Place, ProjectError, RunError
+from forerun.project.definition import STATE_FOLDER
+from forerun.run.reports import RunReport
+from forerun.schedule.alerts import Listener
+from forerun.schedule.jobs import Outcome
+from forerun.schedule.processes import Processes
+from forerun.schedule.scheduler import Scheduler
+from forerun.store.journal import Event
+from forerun.store.lock import Locked, run_lock
+
+_QUICK, _SLOW = (0.1, 5), (1, 20)
+"""With and without a continuous workflow: the least seconds between ticks, and how many times a tick's own work."""
+_TROUBLE_SECONDS = 10
+_NO_SCHEDULE = "no workflow has a schedule"
+_GIVE_ONE = 'give one, such as schedule = "0 2 * * *", under [workflows.main]'
+
+
+@contextmanager
+def _scheduler(root: Path, listener: Listener) -> Iterator[tuple[Scheduler, Processes]]:
+    if not root.is_dir():
+        raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
+    with closing(Processes()) as processes, run_lock(root / STATE_FOLDER, root / "forerun.toml", "scheduler"):
+        scheduler = Scheduler(root, processes, listener=listener)
+        try:
+            yield scheduler, processes
+        finally:
+            scheduler.announcer.wait()
+
+
+def _merged(outcomes: list[Outcome]) -> RunReport:
+    whole = RunReport()
+    for outcome in (each for each in outcomes if not each.is_locked):
+        report = outcome.report or RunReport()
+        if outcome.is_early:
+            whole.early += report.outputs
+            continue
+        whole.outputs += report.outputs
+        whole.fallbacks += report.fallbacks
+        whole.checks += report.checks
+        whole.failed |= report.failed
+        whole.errors += [outcome.problem] if outcome.problem else report.errors
+    return whole
+
+
+def run_due(root: Path, listener: Listener) -> RunReport:
+    """One tick. It does nothing while another scheduler of the project is at work."""
+    start, outcomes = time.perf_counter(), []
+    try:
+        with _scheduler(root, listener) as (scheduler, _):
+            outcomes = scheduler.tick()
+            if not scheduler.workflows:
+                raise ProjectError(_NO_SCHEDULE, hint=_GIVE_ONE)
+    except Locked as error:
+        listener(Event(time.time(), "", "waiting", error.message))
+    report = _merged(outcomes)
+    report.seconds = round(time.perf_counter() - start, 3)
+    return report
+
+
+def _tick_forever(scheduler: Scheduler, processes: Processes, listener: Listener) -> None:
+    while True:
+        start = time.process_time()
+        try:
+            scheduler.tick()
+        except (RunError, OSError) as error:  # such as a full disk, which may pass
+            listener(Event(time.time(), "", "failed", str(error)))
+            time.sleep(_TROUBLE_SECONDS)
+        if any(workflow.timing.is_continuous for workflow in scheduler.workflows):
+            processes.keep_spare()
+            least, rest = _QUICK
+        else:
+            processes.close()
+            least, rest = _SLOW
+        time.sleep(max(least, rest * (time.process_time() - start)))
+
+
+def serve(root: Path, port: int, listener: Listener, ready: Callable[[str], None]) -> None:
+    """Until it is interrupted. `ready` is given the address of the metrics, with the token."""
+    from forerun.schedule.metrics import HOST, serving_metrics
+
+    given = os.environ.pop("FORERUN_TOKEN", "")
+    token = given or secrets.token_urlsafe(24)
+    with suppress(KeyboardInterrupt), _scheduler(root, listener) as (scheduler, processes):
+        scheduler.look()
+        if not scheduler.workflows:
+            listener(Event(time.time(), "", "waiting", f"{_NO_SCHEDULE}; {_GIVE_ONE}"))
+        with serving_metrics(scheduler, port, token) as port:
+            ready(f"http://{HOST}:{port}/metrics" + f"?token={token}" * (not given))
+            _tick_forever(scheduler, processes, listener)
