@@ -7,7 +7,10 @@ import pytest
 from postgres_server import PASSWORD
 from postgres_shop import shop  # noqa: F401
 
+import forerun as fr
 from forerun.engines.postgres.engine import PostgresEngine
+from forerun.run.options import Options
+from forerun.run.runner import run
 
 pytestmark = pytest.mark.server
 
@@ -26,6 +29,8 @@ TRANSFER = "BEGIN; INSERT INTO debits VALUES (9, 1); INSERT INTO credits VALUES 
 KILLED = """
 import os, sys, forerun
 from forerun.engines.postgres.engine import PostgresEngine
+from forerun.run.options import Options
+from forerun.run.runner import run
 publish = PostgresEngine.publish
 def dying(engine, staged):
     if sys.argv[2] == "after":
@@ -181,3 +186,20 @@ def test_declared_columns_and_odd_types_arrive_unchanged(folder, db, log, rows):
     folder.run()
     assert folder.contents("copied")[0] == [(name, type) for name, (_, type, _) in values.items()]
     assert folder.sql("SELECT COLUMNS(*)::VARCHAR FROM copied") == [tuple(text for *_, text in values.values())] * rows
+
+
+@pytest.mark.parametrize("engine", [None, "shop"])
+def test_an_early_run_leaves_the_target_alone_and_a_failed_check_does_too(folder, db, engine):
+    checks = 'steps.balance.checks = [{ holds = "doubled(debit::bigint) < 200" }]\n'
+    folder.toml(TOML + TARGET + checks)
+    folder.write("steps/code.py", "import forerun as fr\n@fr.function\ndef doubled(n: int) -> int: return 2 * n\n")
+    folder.project.run(engine=engine)
+    db.sql(TRANSFER)
+    assert not run(folder.root, Options(early=True, engine=engine)).errors
+    assert db.sql("TABLE mart.balance") == ["50|50"]
+    assert folder.project.run(engine=engine).fallbacks == []
+    assert db.sql("TABLE mart.balance") == ["51|51"]
+    db.sql("INSERT INTO debits VALUES (10, 100)")
+    with pytest.raises(fr.RunFailed, match="doubled"):
+        folder.project.run(engine=engine)
+    assert db.sql("TABLE mart.balance") == ["51|51"]

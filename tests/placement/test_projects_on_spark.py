@@ -6,7 +6,10 @@ import duckdb
 import pytest
 from spark_server import rows, spark, spark_url  # noqa: F401
 
+import forerun as fr
 from forerun.engines.spark.engine import SparkEngine
+from forerun.run.options import Options
+from forerun.run.runner import run
 
 pytestmark = pytest.mark.server
 
@@ -66,3 +69,16 @@ def test_local_and_cluster_data_meet_and_a_target_gets_the_result(folder, lake, 
     folder.run()
     assert folder.rows("joined") == [("north", 4), ("south", 2)]
     assert sorted(rows(spark, f"SELECT * FROM {lake.table}", "VARCHAR", "HUGEINT")) == folder.rows("joined")
+
+
+def test_an_output_on_the_cluster_is_checked_and_is_not_published_early(folder, lake, spark):  # noqa: F811
+    target = f'[steps.few]\nto = {{ engine = "lake", table = "{lake.table}" }}\nchecks = [{{ unique = ["id"] }}]'
+    folder.toml(lake.toml + target).steps(few="select id from events where id % 1000 = 0").run()
+    lake("2.parquet", 1000)
+    assert not run(folder.root, Options(early=True)).errors
+    assert rows(spark, f"SELECT id FROM {lake.table}", "BIGINT") == [(0,)]
+    assert folder.project.run().fallbacks == []
+    lake("3.parquet", 1000)
+    with pytest.raises(fr.RunFailed, match="unique"):
+        folder.project.run()
+    assert sorted(rows(spark, f"SELECT id FROM {lake.table}", "BIGINT")) == [(0,), (1000,)]
