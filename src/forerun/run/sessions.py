@@ -29,6 +29,7 @@ from forerun.project.sources.spec import SourceSpec
 from forerun.sql.binder import Text
 from forerun.sql.diagnostics import Complaint
 from forerun.sql.references import READS_DATE, READS_TIME, VOLATILE
+from forerun.store.ledger import own_name
 
 if TYPE_CHECKING:
     from forerun.run.lifting import Lifter
@@ -171,7 +172,8 @@ def build(lifter: Lifter, step: Step) -> list[Query]:
             return [session.chosen(table.forms) for table in operator.build(inputs, arguments)]
     except (Exception, SystemExit) as error:
         place = Place.within(step.path, step.text, len(step.text))._replace(column=0)
-        failure = blamed(error, f"step {step.name}", place)
-        if not re.search(rf"\b(step|operator) {re.escape(step.name)}\b", f"{failure.message} {failure.hint}"):
-            failure.hint = f"{failure.hint}\nin step {step.name}".strip()
+        name = own_name(step.name)
+        failure = blamed(error, f"step {name}", place)
+        if not re.search(rf"\b(step|operator) {re.escape(name)}\b", f"{failure.message} {failure.hint}"):
+            failure.hint = f"{failure.hint}\nin step {name}".strip()
         raise failure from None
