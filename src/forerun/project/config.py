@@ -102,7 +102,7 @@ _SECTIONS: dict[str, type[msgspec.Struct]] = {
     "steps": StepSettings,
     "workflows": WorkflowSettings,
 }
-_SECRET = re.compile(
+SECRET = re.compile(
     r"""(?i)(://[^\s:/@]*:(?=\S*@)|(?:password|token|secret|\.key)[\w.]*["']?\s*=\s*["']?)(?!\$\{)(\S+(?=@)|[^\s"';&]+)"""
 )
 """Errors quote the file's lines, so a password that was typed into it is starred out."""
@@ -126,7 +126,7 @@ class Config:
     def __init__(self, root: Path) -> None:
         self._text = read_text(root, FILE_NAME) if (root / FILE_NAME).exists() else ""
         try:
-            text, self._text = self._text, _SECRET.sub(lambda found: found[1] + "*" * len(found[2]), self._text)
+            text, self._text = self._text, SECRET.sub(lambda found: found[1] + "*" * len(found[2]), self._text)
             document = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise self._syntax_error(str(error)) from None

@@ -168,6 +168,7 @@ class Definition:
         overrides: Mapping[str, object] | None = None,
         may_be_empty: bool = False,
         code: Path | None = None,
+        state: Path | None = None,
     ) -> None:
         """`code` is a copy of the project's settings and steps, to be read in place of those in `root`."""
         if root.is_file():
@@ -175,7 +176,7 @@ class Definition:
         if not root.is_dir():
             raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
         self.root = Path(os.path.abspath(root))
-        self.state = self.root / STATE_FOLDER
+        self.state = state or self.root / STATE_FOLDER
         self._code = code or self.root
         self.config = Config(self._code)
         self.settings = self.config.settings

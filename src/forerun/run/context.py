@@ -44,7 +44,7 @@ class Context:
 
     def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
         self.options = options
-        self.project = project = Definition(root, options.params, options.is_script, options.code)
+        self.project = project = Definition(root, options.params, options.is_script, options.code, options.state)
         stack.callback(project.close)
         self.engines = Engines(project, self._adopt)
         self.inputs = Inputs(project, options.clock, self._outside, lambda *at: self.generations.turn(*at).number)

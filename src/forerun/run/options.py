@@ -43,6 +43,8 @@ class Options:
     clock: datetime | None = None
     code: Path | None = None
     """A copy of the project's settings and steps to run in place of its own."""
+    state: Path | None = None
+    """Where history and caches go in place of `.forerun/`, so that an unsaved draft leaves the project's alone."""
     is_script: bool = False
     """Whether the folder is only a script's scratch space."""
     cost_noise: int | None = None

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
-from forerun.project.config import FILE_NAME
+from forerun.project.copies import code_files, copy_code
 from forerun.project.timing import Timing
 from forerun.project.workflows import Workflow
 from forerun.run.context import Context, opened
 from forerun.run.options import Options
 from forerun.store.cache import code_version, key_of
 from forerun.store.ledger import file_version
-
-_CODE_FOLDERS = ("steps", "macros", "operators")
-_CODE_ENDINGS = (".sql", ".py")
 
 
 class Watched(msgspec.Struct, frozen=True):
@@ -43,30 +40,9 @@ class Outline(msgspec.Struct, frozen=True):
     """A folder with the project's code as it was."""
 
 
-def _code_files(root: Path, modules: Iterable[str]) -> Iterator[str]:
-    yield from (FILE_NAME, *modules)
-    for folder in _CODE_FOLDERS:
-        for base, _, names in os.walk(root / folder, followlinks=True):
-            for name in names:
-                if name.lower().endswith(_CODE_ENDINGS) and not name.startswith("."):
-                    yield os.path.relpath(os.path.join(base, name), root)
-
-
 def signature_of(root: Path, modules: Iterable[str]) -> str:
     """Changes with any edit."""
-    return key_of(code_version(), sorted((path, file_version(root / path)) for path in set(_code_files(root, modules))))
-
-
-def _copy(root: Path, folder: Path, code: set[Path]) -> None:
-    """Links stand for all else, so that code which looks beside itself for a file finds that."""
-    holders = {parent for path in code for parent in path.parents}
-    for holder in sorted(holders):
-        (folder / holder).mkdir(parents=True, exist_ok=True)
-        for name in os.listdir(root / holder):
-            if (path := holder / name) in code:
-                shutil.copyfile(root / path, folder / path)
-            elif path not in holders and not name.startswith(".") and name != "__pycache__":
-                (folder / path).symlink_to(root / path)
+    return key_of(code_version(), sorted((path, file_version(root / path)) for path in set(code_files(root, modules))))
 
 
 def _watched(context: Context, workflow: Workflow, paths: dict[str, tuple[str, bool]]) -> Watched:
@@ -106,7 +82,7 @@ def _outline(root: Path) -> Outline:
         scheduled = [each for each in context.workflows if each.timing.cron or each.timing.is_continuous]
         workflows = [_watched(context, each, paths) for each in scheduled]
         copy = project.state / "good" / f"{signature}-{os.urandom(4).hex()}"
-        _copy(project.root, copy, set(map(Path, _code_files(project.root, modules))))
+        copy_code(project.root, copy, modules, {})
         return Outline(signature, workflows, paths, modules, project.settings.on_failure, str(copy))
 
 

@@ -103,6 +103,8 @@ class Code:
                 raise
             cache.write(known)
         self.found, self.chosen = known.found, known.chosen
+        self.files = list(known.files)
+        """The full paths of the modules that the code depends on, those of packages too."""
         self._units = {unit for each in self.found for unit in each.units}
 
     @cached_property
