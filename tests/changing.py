@@ -12,6 +12,8 @@ from forerun.run.runner import run
 class Changing:
     """A generated pipeline whose sources are folders of files."""
 
+    FOLDER = "data"
+
     def __init__(self, seed, root, generator=Generator):
         self.rng, self.root, self.pipeline = random.Random(seed), root, generator(seed).pipeline()
         self.files = {name: {} for name in SOURCES}
@@ -20,7 +22,7 @@ class Changing:
         self.steps = dict(self.pipeline.steps)
 
     def put(self, source, number, select):
-        path = self.root / "data" / source / f"{number}.parquet"
+        path = self.root / self.FOLDER / source / f"{number}.parquet"
         path.parent.mkdir(parents=True, exist_ok=True)
         duckdb.sql(select).write_parquet(str(path))
         self.files[source][number] = f"({select})"
@@ -38,7 +40,7 @@ class Changing:
                 )
             case "remove" if len(files) > 1:
                 del files[number]
-                (self.root / "data" / source / f"{number}.parquet").unlink()
+                (self.root / self.FOLDER / source / f"{number}.parquet").unlink()
             case _:
                 self.put(source, number, f"FROM {files[number]} WHERE k IS DISTINCT FROM {rng.randint(0, 3)}")
 
