@@ -60,14 +60,29 @@ def _log(event: Event) -> None:
 
 @main.command("serve")
 @command()
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8765, show_default=True, help="For the metrics; 0 takes any."
-)
-def serve_command(call: Call, port: int) -> None:
-    """Run the workflows on their schedules, until interrupted."""
-    from forerun.schedule.server import serve
+@click.option("--port", type=click.IntRange(0, 65535), default=8765, show_default=True, help="0 takes any.")
+@click.option("--read-only", is_flag=True, help="Serve the page without the designer or any button that acts.")
+@click.option("--proxy", multiple=True, metavar="HOST", help="Also answer to this host name. May be repeated.")
+def serve_command(call: Call, port: int, read_only: bool, proxy: tuple[str, ...]) -> None:
+    """Run the workflows on their schedules and serve the page, until interrupted."""
+    from functools import partial
+    from importlib.util import find_spec
 
-    serve(call.root, port, _log, lambda url: call.show({"metrics": url}, [f"serving {call.root}; metrics at {url}"]))
+    from forerun.schedule.metrics import NO_PAGE, serving_metrics
+    from forerun.schedule.server import Front, serve
+
+    front: Front = serving_metrics
+    if has_page := bool(find_spec("nicegui")):
+        from forerun.web.server import serving_page
+
+        front = partial(serving_page, call.root, read_only)
+
+    def ready(address: str, query: str) -> None:
+        page, metrics = f"{address}/{query}" if has_page else None, f"{address}/metrics{query}"
+        lines = [f"serving {call.root}", f"  page     {page or NO_PAGE}", f"  metrics  {metrics}"]
+        call.show({"page": page, "metrics": metrics}, lines)
+
+    serve(call.root, port, _log, front, ready, proxy)
 
 
 @main.command("run")

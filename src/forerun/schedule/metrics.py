@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import hmac
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from socket import socket
+from urllib.parse import urlsplit
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from forerun.errors import RunError
+from forerun.schedule.access import Access
 from forerun.schedule.scheduler import Scheduler
 
-HOST = "127.0.0.1"
+NO_PAGE = "the page is not installed; in forerun's folder, run: pip install '.[web]'"
 _EVENTS = ("published", "early", "failed", "at_risk", "missed")
 _GAUGES = {
     "last_success_timestamp_seconds": ("last_success", "When the workflow was last brought up to date."),
@@ -48,40 +48,38 @@ class _Collector:
         yield GaugeMetricFamily("forerun_project_broken", "1 while the last good version runs.", is_broken)
 
 
-@contextmanager
-def serving_metrics(scheduler: Scheduler, port: int, token: str) -> Iterator[int]:
-    """Gives the port, which for 0 is any that is free."""
+def exposition(scheduler: Scheduler) -> bytes:
     (registry := CollectorRegistry()).register(_Collector(scheduler))
+    return generate_latest(registry)
+
+
+@contextmanager
+def serving_metrics(scheduler: Scheduler, listening: socket, access: Access) -> Iterator[None]:
+    """All that is served where the page is not installed."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
             address = urlsplit(self.path)
-            given = [
-                self.headers.get("Authorization", "").removeprefix("Bearer "),
-                *parse_qs(address.query).get("token", ()),
-            ]
-            if not any(hmac.compare_digest(each.encode(), token.encode()) for each in given):
-                self.send_error(HTTPStatus.UNAUTHORIZED)
-            elif address.path not in ("/", "/metrics"):
-                self.send_error(HTTPStatus.NOT_FOUND)
+            if refusal := access.refusal({name.lower(): value for name, value in self.headers.items()}, address.query):
+                self.send_error(refusal)
+            elif address.path != "/metrics":
+                self.send_error(HTTPStatus.NOT_FOUND, explain=NO_PAGE)
             else:
                 self.send_response(HTTPStatus.OK)
                 self.send_header("Content-Type", CONTENT_TYPE_LATEST)
                 self.end_headers()
-                self.wfile.write(generate_latest(registry))
+                self.wfile.write(exposition(scheduler))
 
         def log_message(self, *_: object) -> None:
             """A request's line may hold the token."""
 
+    server = ThreadingHTTPServer(listening.getsockname(), Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listening
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
-        server = ThreadingHTTPServer((HOST, port), Handler)
-    except OSError as error:
-        raise RunError(f"cannot listen on port {port}: {error.strerror}", hint="choose another with --port") from None
-    with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+        yield
+    finally:
+        server.shutdown()

@@ -21,6 +21,8 @@ class Reloader:
         self.outline = journal.note("outline", Outline)
         """Of the last version that passed `check`."""
         self._refused, self._refused_at = journal.note("broken", tuple[str, float]) or ("", 0.0)
+        self._invalid: tuple[str, float, str] | None = None
+        """While no version has passed: the latest one's signature, when it was tried, and its error."""
 
     @property
     def is_broken(self) -> bool:
@@ -39,6 +41,8 @@ class Reloader:
                 return known
             if signature == self._refused and now - self._refused_at < _RESURVEY_SECONDS:
                 return known
+        elif self._invalid and signature == self._invalid[0] and now - self._invalid[1] < _RESURVEY_SECONDS:
+            raise ProjectError(self._invalid[2])
         outcome = self._perform(Job("survey", str(self._root), timeout=_SURVEY_TIMEOUT), lambda: None)
         if outcome.outline:
             self._adopt(outcome.outline)
@@ -48,7 +52,10 @@ class Reloader:
         problem = outcome.problem
         assert problem
         if not known:
-            raise (ProjectError if problem.exit_status == ProjectError.exit_status else RunError)(problem.text)
+            if problem.exit_status != ProjectError.exit_status:
+                raise RunError(problem.text)
+            self._invalid = signature, now, problem.text
+            raise ProjectError(problem.text)
         if signature != self._refused:
             message = f"an edit broke the project, so its last good version runs: {problem.text}"
             self._announcer.tell("", "broken", message)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import secrets
+import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from forerun.errors import Place, ProjectError, RunError
 from forerun.project.definition import STATE_FOLDER
 from forerun.run.reports import RunReport
+from forerun.schedule.access import HOST, Access
 from forerun.schedule.alerts import Listener
 from forerun.schedule.jobs import Outcome
 from forerun.schedule.processes import Processes
@@ -19,6 +21,8 @@ from forerun.schedule.scheduler import Scheduler
 from forerun.store.journal import Event
 from forerun.store.lock import Locked, run_lock
 
+Front = Callable[[Scheduler, socket.socket, Access], AbstractContextManager[None]]
+"""Answers requests while it is entered."""
 _QUICK, _SLOW = (0.1, 5), (1, 20)
 """With and without a continuous workflow: the least seconds between ticks, and how many times a tick's own work."""
 _TROUBLE_SECONDS = 10
@@ -69,32 +73,50 @@ def run_due(root: Path, listener: Listener) -> RunReport:
 
 
 def _tick_forever(scheduler: Scheduler, processes: Processes, listener: Listener) -> None:
+    told = ""
     while True:
-        start = time.process_time()
+        start = time.thread_time()
         try:
             scheduler.tick()
+            idle = f"{_NO_SCHEDULE}; {_GIVE_ONE}" * (not scheduler.workflows)
+        except ProjectError as error:  # it may be mended in the page
+            idle = f"nothing is scheduled until the project is valid: {error}"
         except (RunError, OSError) as error:  # such as a full disk, which may pass
             listener(Event(time.time(), "", "failed", str(error)))
             time.sleep(_TROUBLE_SECONDS)
+            continue
+        if idle not in ("", told):
+            listener(Event(time.time(), "", "waiting", idle))
+        told = idle
         if any(workflow.timing.is_continuous for workflow in scheduler.workflows):
             processes.keep_spare()
             least, rest = _QUICK
         else:
             processes.close()
             least, rest = _SLOW
-        time.sleep(max(least, rest * (time.process_time() - start)))
+        time.sleep(max(least, rest * (time.thread_time() - start)))
 
 
-def serve(root: Path, port: int, listener: Listener, ready: Callable[[str], None]) -> None:
-    """Until it is interrupted. `ready` is given the address of the metrics, with the token."""
-    from forerun.schedule.metrics import HOST, serving_metrics
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise RunError(f"cannot listen on port {port}: {cause}", hint="choose another with --port") from None
 
+
+def serve(
+    root: Path,
+    port: int,
+    listener: Listener,
+    front: Front,
+    ready: Callable[[str, str], None],
+    proxies: tuple[str, ...] = (),
+) -> None:
+    """Until it is interrupted. `ready` is given the address, and the query that holds the token if that is new."""
     given = os.environ.pop("FORERUN_TOKEN", "")
-    token = given or secrets.token_urlsafe(24)
-    with suppress(KeyboardInterrupt), _scheduler(root, listener) as (scheduler, processes):
-        scheduler.look()
-        if not scheduler.workflows:
-            listener(Event(time.time(), "", "waiting", f"{_NO_SCHEDULE}; {_GIVE_ONE}"))
-        with serving_metrics(scheduler, port, token) as port:
-            ready(f"http://{HOST}:{port}/metrics" + f"?token={token}" * (not given))
+    with suppress(KeyboardInterrupt), _scheduler(root, listener) as (scheduler, processes), _listen(port) as listening:
+        access = Access(given or secrets.token_urlsafe(24), listening.getsockname()[1], proxies)
+        with front(scheduler, listening, access):
+            ready(f"http://{HOST}:{access.port}", f"?token={access.token}" * (not given))
             _tick_forever(scheduler, processes, listener)

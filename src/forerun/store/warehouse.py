@@ -17,6 +17,7 @@ from forerun.sql import quoting
 from forerun.sql.diagnostics import Complaint
 from forerun.store.cache import key_of
 from forerun.store.changes import Changes
+from forerun.store.glancing import let_go
 from forerun.store.ledger import FORMAT, GONE, STATES, Checksum, Ledger, Published, place_of
 
 CATALOG = '"forerun warehouse"'
@@ -80,6 +81,8 @@ class Warehouse:
             try:
                 options = "TYPE duckdb" + ", READ_ONLY" * (not write)
                 connection.execute(f"ATTACH {quoting.string(str(path))} AS {CATALOG} ({options})")
+                if not write:
+                    let_go(path)
                 return
             except duckdb.Error as error:
                 cause = Complaint.of(error).message

@@ -1,0 +1,5 @@
+"""The views that change the project. A read-only server has none of them."""
+
+from forerun.web.site import View
+
+ACTING: list[View] = []

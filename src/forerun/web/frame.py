@@ -1,0 +1,77 @@
+"""What surrounds every view: the navigation, the theme and the keys."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from nicegui import PageArguments, ui
+
+from forerun.errors import ForerunError
+from forerun.web import parts
+from forerun.web.acting import ACTING
+from forerun.web.site import Site, View
+from forerun.web.views import graph
+
+_HERE = Path(__file__).parent
+WATCHING = [graph.VIEW]
+
+
+def _views(site: Site) -> list[View]:
+    return [*WATCHING, *(ACTING if site.can_design else ())]
+
+
+def _builder(site: Site, view: View) -> Callable[[PageArguments], Awaitable[None]]:
+    async def build(arguments: PageArguments) -> None:
+        ui.page_title(f"{view.title} · {site.root.name} · forerun")
+        with parts.box("view") as body:
+            body.props["aria-busy"] = "true"
+            try:
+                await view.build(site, dict(arguments.query_parameters))
+            except ForerunError as error:
+                with body.clear(), parts.box("page"):
+                    parts.problem(error)
+            del body.props["aria-busy"]
+
+    return build
+
+
+class _Pages(ui.sub_pages):
+    def _render_404(self) -> None:
+        with parts.empty("explore_off", "There is no such view"):
+            ui.link("Go to the overview", "/")
+
+
+def frame(site: Site) -> None:
+    views = _views(site)
+    ui.add_head_html(f"<style>{(_HERE / 'style.css').read_text()}</style>")
+    ui.add_head_html(f"<script>{(_HERE / 'frame.js').read_text()}</script>")
+    ui.colors(primary="#4c63e6", negative="#d6404e", positive="#1f9d62", warning="#c9820a", dark="#171b24")
+    with parts.box("bar", "header"):
+        ui.icon("keyboard_double_arrow_right").classes("logo")
+        ui.label(site.root.name).classes("project")
+        with parts.box("", "nav"):
+            links = {view.path: _link(view, number) for number, view in enumerate(views, 1)}
+        ui.space()
+        if site.is_read_only:
+            parts.chip("read-only")
+        parts.icon_button("contrast", "Switch theme").on("click", js_handler="() => switchTheme()")
+
+    def mark(address: str) -> None:
+        for path, link in links.items():
+            link.props["aria-current"] = "page" if path == urlsplit(address).path else "false"
+
+    router = ui.context.client.sub_pages_router
+    router.on_path_changed(mark)
+    mark(router.current_path)
+    with parts.box("", "main"):
+        _Pages({view.path: _builder(site, view) for view in views})
+
+
+def _link(view: View, number: int) -> ui.link:
+    with ui.link(target=view.path) as link:
+        ui.icon(view.icon)
+        ui.label(view.title)
+    link.props.update({"aria-keyshortcuts": str(number), "title": f"{view.title} ({number})"})
+    return link

@@ -1,0 +1,137 @@
+"""The small pieces that views are made of. Each shows what it is given as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+from nicegui import ui
+from nicegui.events import ClickEventArguments, Handler
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+from forerun.errors import ForerunError
+from forerun.run.reports import Problem, Rows
+
+Tone = Literal["plain", "good", "warn", "bad", "accent"]
+_LONGEST_CELL = 300
+
+
+def box(classes: str, tag: str = "div") -> ui.element:
+    return ui.element(tag).classes(classes)
+
+
+def address(path: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
+
+
+def remember(path: str, **query: object) -> None:
+    """Puts what is shown into the address bar, so that it can be shared, and builds nothing anew."""
+    ui.navigate.history.replace(address(path, **query))
+
+
+def heading(words: str) -> ui.element:
+    return ui.html(words, sanitize=_escaped, tag="h2")
+
+
+def _escaped(words: str) -> str:
+    return words.replace("&", "&amp;").replace("<", "&lt;")
+
+
+@contextmanager
+def card(title: str, note: str = "") -> Iterator[ui.element]:
+    """Gives the row of its title, for buttons."""
+    with box("card", "section") as section:
+        section.props["aria-label"] = title
+        with box("card-head") as head:
+            heading(title)
+            ui.label(note).classes("muted grow")
+        yield head
+
+
+def chip(words: str, tone: Tone = "plain") -> ui.label:
+    return ui.label(words).classes(f"chip {tone}")
+
+
+def button(
+    words: str, on_click: Handler[ClickEventArguments], icon: str | None = None, main: bool = False
+) -> ui.button:
+    made = ui.button(words, on_click=on_click, icon=icon, color="primary" if main else None)
+    return made.props("no-caps unelevated").classes("button" if main else "button quiet")
+
+
+def icon_button(icon: str, label: str, on_click: Handler[ClickEventArguments] | None = None) -> ui.button:
+    made = ui.button(icon=icon, on_click=on_click, color=None).props("flat dense").classes("icon-button")
+    made.props.update({"aria-label": label, "title": label})
+    return made
+
+
+def empty(icon: str, title: str, hint: str = "") -> ui.element:
+    """Enter it to add a link or a button."""
+    with box("empty") as made:
+        ui.icon(icon)
+        ui.label(title).classes("title")
+        if hint:
+            ui.label(hint).classes("muted")
+    return made
+
+
+def problem(error: ForerunError | Problem) -> ui.element:
+    """As the commands print it: the cause, the place and the next step."""
+    headline, _, rest = (error.text if isinstance(error, Problem) else str(error)).partition("\n")
+    with box("problem").props("role=alert") as made:
+        ui.label(headline).classes("title")
+        if rest:
+            ui.label(rest).classes("mono")
+    return made
+
+
+@contextmanager
+def loading(place: ui.element) -> Iterator[None]:
+    """Around code that awaits an answer and fills `place` with it. An error is shown there instead."""
+    with place.clear():
+        place.props["aria-busy"] = "true"
+        try:
+            yield
+        except ForerunError as error:
+            problem(error)
+        finally:
+            place.props.pop("aria-busy", None)
+
+
+def code(text: str, language: str = "sql") -> ui.html:
+    marked = highlight(text, get_lexer_by_name(language), HtmlFormatter(nowrap=True))  # which escapes the text
+    return ui.html(marked, sanitize=False, tag="pre").classes("code").props("tabindex=0")
+
+
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[int] = (), page: int = 0
+) -> ui.table:
+    """`right` are the positions of the columns of numbers. With `page`, so many rows are shown at a time."""
+    numeric = set(right)
+    columns = [
+        {"name": f"c{at}", "field": f"c{at}", "label": header, "align": "right" if at in numeric else "left"}
+        for at, header in enumerate(headers)
+    ]
+    cells: list[dict[str, Any]] = [
+        {"id": number, **{f"c{at}": str(value) for at, value in enumerate(row)}} for number, row in enumerate(rows)
+    ]
+    made = ui.table(columns=columns, rows=cells, pagination=page if 0 < page < len(cells) else None)
+    return made.props("flat dense").classes("table")
+
+
+def _cell(value: object) -> str:
+    text = "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+
+
+def rows(found: Rows) -> ui.element:
+    if not found.rows:
+        return ui.label(f"No rows. Columns: {', '.join(found.columns)}").classes("muted pad")
+    numeric = [at for at, kind in enumerate(found.types) if kind.endswith(("INT", "INTEGER", "DOUBLE", "FLOAT"))]
+    numeric += [at for at, kind in enumerate(found.types) if kind.startswith("DECIMAL")]
+    return table(found.columns, (list(map(_cell, row)) for row in found.rows), numeric).classes("rows")
