@@ -248,10 +248,10 @@ class Definition:
 
     def upstream(self, keys: Iterable[str], stop: Iterable[str] = ()) -> set[str]:
         """`keys` and all that they read, not looking behind `stop`."""
-        return _reached(keys, self.inputs, set(stop))
+        return reached_from(keys, self.inputs, set(stop))
 
     def downstream(self, keys: Iterable[str]) -> set[str]:
-        return _reached(keys, self.readers, set())
+        return reached_from(keys, self.readers, set())
 
     def make_step(
         self, name: str, path: str, text: str, references: References | None = None, use: Use | None = None
@@ -346,7 +346,7 @@ class Definition:
         if self.macros.keys().isdisjoint(references.functions):
             return ()
         calls = self._macro_calls
-        reached = _reached(self.macros.keys() & set(references.functions), calls, set())
+        reached = reached_from(self.macros.keys() & set(references.functions), calls, set())
         try:
             return tuple(
                 self.macros[key] for key in TopologicalSorter({k: calls[k] for k in sorted(reached)}).static_order()
@@ -374,7 +374,7 @@ class Definition:
             ) from None
 
 
-def _reached(start: Iterable[str], edges: Mapping[str, Iterable[str]], stop: set[str]) -> set[str]:
+def reached_from(start: Iterable[str], edges: Mapping[str, Iterable[str]], stop: set[str]) -> set[str]:
     seen, stack = set(), list(start)
     while stack:
         if (key := stack.pop()) not in seen:
