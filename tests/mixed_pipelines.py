@@ -11,7 +11,9 @@ from python_pipelines import PythonGenerator
 PAIR = {"c0": "int", "c1": "int"}
 # Over the matrix x of the columns a and b, whose rows have the key k: a result of two columns, and the same in SQL.
 MATRICES = {
-    "(x.T @ x).to_table(['u', 'v'])": "select unnest([sum(a * a), sum(a * b)]), unnest([sum(a * b), sum(b * b)]) from x",
+    "(x.T @ x).to_table(['u', 'v'])": (
+        "select unnest([sum(a * a), sum(a * b)]), unnest([sum(a * b), sum(b * b)]) from x"
+    ),
     "x.sum(axis=0)[None, :].to_table(['u', 'v'])": "select sum(a), sum(b) from x",
     "(x @ np.array([[1], [2]])).to_table(['v']).rename(row='u')": "select k, a + 2 * b from x",
     "(x * x.shape[0] - x.sum(axis=0))[:, :1].to_table(['v']).rename(row='u')": (

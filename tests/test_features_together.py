@@ -56,7 +56,7 @@ class Life(Changing):
         self.seed, self.published, self.generations = seed, {}, {}
         self.settings = {step: {} for step in self.steps}
         self.places = {source: f'path = "landing/{source}"' for source in SOURCES}
-        self.engine, self.engine_toml = None, ""
+        self.engine, self.engine_toml, self.away = None, "", []
         self.exported = self.rng.choice(self.pipeline.outputs)
         self.settings[self.exported]["to"] = '"out/{workflow}.parquet"'
         for _ in range(self.rng.randint(0, 2)):
@@ -96,6 +96,8 @@ class Life(Changing):
             toml.write("\n".join(lines))
 
     def version(self, source):
+        if source in self.away:
+            return duckdb.sql(f"FROM ({self.pipeline.sources[source]}) ORDER BY ALL").fetchall()
         return sorted(path.read_bytes() for path in (self.root / self.FOLDER / source).iterdir())
 
     def expect(self, workflow, outputs):
@@ -207,11 +209,6 @@ class OnPostgres(Life):
         super().write()
         load(self.shop.url, {source: self.root / self.FOLDER / source / "*.parquet" for source in self.away})
 
-    def version(self, source):
-        if source in self.away:
-            return duckdb.sql(f"FROM ({self.pipeline.sources[source]}) ORDER BY ALL").fetchall()
-        return super().version(source)
-
     def export(self, workflow):
         return self.shop.read(self.shop.engine(), f"out_{workflow}")
 
@@ -221,11 +218,6 @@ class OnSpark(Life):
         super().__init__(seed, root)
         toml = f'[engines.lake]\ntype = "spark"\nurl = "{url}"\n[engines.lake.options]\n{QUICK}'
         self.move_to("lake", toml, f'path = "{root / self.FOLDER}/{{}}"')
-
-    def version(self, source):
-        if source in self.away:
-            return sorted((path, path.stat().st_mtime_ns) for path in (self.root / self.FOLDER / source).iterdir())
-        return super().version(source)
 
 
 @pytest.mark.parametrize("seed", seeds(0, 1))

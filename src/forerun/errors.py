@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 _WIDEST_EXCERPT = 120
+_IN_A_URL = r"://[^/:@\s]*:(?P<url>[^\s\"]+)(?=@)"
+_IN_A_SETTING = r"""(?:password|secret|token|\.key)[\w.]*["']?\s*=\s*["']?(?P<setting>[^\s"';&]+)"""
 
 
 class Place(NamedTuple):
@@ -24,11 +27,20 @@ class Place(NamedTuple):
         excerpt = text[start:].partition("\n")[0].rstrip("\r").replace("\t", " ")
         return Place(path, text.count("\n", 0, start) + 1, offset - start + 1, excerpt, width)
 
+    def _without_secrets(self) -> str:
+        """Errors reach logs, the history and the page. A variable's name is no secret."""
+
+        def hidden(found: re.Match[str]) -> str:
+            secret = found[found.lastgroup or 0]
+            return found[0] if secret.startswith("${") else found[0].removesuffix(secret) + "*" * len(secret)
+
+        return re.sub(f"(?i){_IN_A_URL}" + f"|{_IN_A_SETTING}" * self.path.endswith(".toml"), hidden, self.excerpt)
+
     def __str__(self) -> str:
         lines = [":".join(str(part) for part in (self.path, self.line, self.column) if part)]
         if self.excerpt:
             skipped = max(0, self.column - _WIDEST_EXCERPT // 2) if len(self.excerpt) > _WIDEST_EXCERPT else 0
-            shown = self.excerpt[skipped : skipped + _WIDEST_EXCERPT]
+            shown = self._without_secrets()[skipped : skipped + _WIDEST_EXCERPT]
             lines.append(f"{self.line} | {shown}")
             if self.column:
                 indent = self.column - 1 - skipped

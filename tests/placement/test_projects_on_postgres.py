@@ -1,7 +1,7 @@
 """Whole projects with sources, work and targets on a real PostgreSQL server."""
 
 import pytest
-from postgres_server import PASSWORD
+from postgres_server import PASSWORD, psql
 from postgres_shop import shop  # noqa: F401
 
 pytestmark = pytest.mark.server
@@ -179,3 +179,12 @@ def test_calibrate_measures_the_engine_and_leaves_nothing_there(folder, db, monk
     assert {"start", "fetch_word", "send_word", "slowdown"} <= prices.keys()
     assert 0 < prices["fetch_word"].seconds != prices["fetch_word"].default
     assert db.sql("SELECT relname FROM pg_class WHERE relname LIKE 'forerun%'") == []
+
+
+def test_a_database_in_another_encoding_computes_no_text(folder, shop, monkeypatch):  # noqa: F811
+    """There the euro sign is one byte, which sorts before é."""
+    shop.sql(f"CREATE DATABASE {shop.name}_old TEMPLATE template0 ENCODING 'WIN1252' LOCALE 'C'")
+    monkeypatch.setenv("SHOP_URL", url := f"{shop.url}_old")
+    psql(url, "CREATE TABLE sales AS VALUES ('€'), ('é')")
+    folder.toml(TOML).steps(last="select max(column1), sum(strlen(column1)) from sales").run(engine="shop")
+    assert folder.rows("last") == [("€", 5)]

@@ -82,3 +82,12 @@ def test_an_output_on_the_cluster_is_checked_and_is_not_published_early(folder, 
     with pytest.raises(fr.RunFailed, match="unique"):
         folder.project.run()
     assert sorted(rows(spark, f"SELECT id FROM {lake.table}", "BIGINT")) == [(0,), (1000,)]
+
+
+def test_a_file_that_is_written_again_advances_no_history(folder, lake):
+    folder.toml(lake.toml + '[steps.tops]\ninitial = "select 0::bigint as id limit 0"')
+    folder.steps(tops="from previous.tops union all select max(id) from events").run()
+    for start in (0, 5):
+        lake("1.parquet", start)
+        folder.run()
+    assert folder.rows("tops") == [(999,), (1004,)]

@@ -170,3 +170,10 @@ def test_a_constant_round_trips_though_the_bound_plan_omits_its_zeros(constant, 
     """The binder folds it as the argument of a function."""
     sql = f"SELECT struct_pack(id, c := {constant})::VARCHAR, list_value(CASE WHEN b THEN NULL END, {constant}) FROM t"
     assert_same(result(connection, regenerated(sql)), result(connection, sql))
+
+
+@pytest.mark.parametrize("name", ["list_distance", "list_dot_product"])
+def test_a_list_that_a_case_left_unset_raises_nothing(name, connection, regenerated):
+    """As it would not if the lists were a step of their own."""
+    sql = f"SELECT {name}(CASE WHEN i > 0 THEN [i::DOUBLE, j] END, [7, 2]) FROM t WHERE id < 3 ORDER BY id"
+    assert result(connection, regenerated(sql))[1] == [(0 if name == "list_distance" else 53,), (None,)]

@@ -79,3 +79,17 @@ def test_a_param_on_the_command_line_is_read_like_the_projects_own(folder, decla
 @pytest.mark.parametrize(("declared", "typed"), [("1", "many"), ("['a']", "[IT,DE]")])
 def test_a_param_that_cannot_be_read_is_refused(folder, declared, typed):
     assert typed in folder.steps(one="select $p").toml(f"params.p = {declared}").refusal("--param", f"p={typed}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'url = "postgresql://me:hunter2@host/db',
+        'uri = "host=db password=hunter2"',
+        'url = "sc://host/;token=hunter2" x',
+        'option = { "fs.s3a.secret.key" = "hunter2" }',
+    ],
+)
+def test_an_error_shows_its_line_without_the_secret(folder, line):
+    text = folder.steps(one="select 1").toml(f"[engines.shop]\n{line}\n").refusal()
+    assert line.replace("hunter2", "*******") in text

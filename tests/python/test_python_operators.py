@@ -202,3 +202,12 @@ def test_every_command_knows_python_steps(code):
     assert folder.project.verify().ok
     assert not folder.project.status().outputs[0].stale
     assert folder.json("operators", "--name", "best")["operators"][0]["properties"] == {"partition": ["region"]}
+
+
+def test_a_decimal_that_a_float_would_change_is_refused(code):
+    folder = code("@fr.operator\ndef same(ids: pd.DataFrame): return ids")
+    folder.steps(ids=f"select {2**53}::decimal(20, 2) as id").run()
+    assert folder.rows("same") == [(2**53,)]
+    assert "9007199254740993.00 is too large" in folder.steps(ids=f"select {2**53 + 1}::decimal(20, 2) as id").refusal(
+        status=1
+    )

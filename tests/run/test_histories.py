@@ -209,6 +209,18 @@ def test_a_database_table_advances_a_history_only_when_its_rows_change(folder, s
     assert numbers(folder) == [1, 1, 2]
 
 
+@pytest.mark.server
+def test_a_commit_elsewhere_on_the_server_advances_no_history(folder, shop):
+    shop.sql("CREATE TABLE feed AS SELECT generate_series(1, 60000) AS n; ANALYZE feed")
+    source = f"[sources.feed]\nengine = 'shop'\ntable = 'feed'\n[engines.shop]\ntype = 'postgres'\nurl = '{shop.url}'"
+    folder.steps(today="select max(n) as n from feed", history=APPENDING).toml(INITIAL + source).run()
+    shop.sql("CREATE TABLE other AS SELECT 1")
+    folder.run()
+    shop.sql("INSERT INTO feed VALUES (70000)")
+    folder.run()
+    assert numbers(folder) == [60000, 70000]
+
+
 def test_only_naming_a_history_drops_it(archive):
     archive.run()
     land(archive, 2)

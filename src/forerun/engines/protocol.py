@@ -33,6 +33,8 @@ class Address(NamedTuple):
     options: Mapping[str, str]
     scratch: Path
     """A local folder for what may be lost."""
+    project: Path
+    """The project's folder, for what may not."""
 
 
 class Speeds(NamedTuple):
@@ -166,6 +168,9 @@ class Cluster(Protocol):
         """The version of each of its files, by path. Empty where they are not known."""
 
     def subset(self, remote: Remote, paths: Iterable[str]) -> Remote: ...
+
+    def digest(self, remote: Remote) -> str:
+        """Of its rows, in whatever files and order they lie."""
 
     def stage_there(self, table: str, schema: Schema, select: str) -> tuple[Any, int]:
         """As `Writable.stage`, from a SELECT of its own. Also gives the number of rows."""

@@ -55,10 +55,7 @@ def complete(values: Iterable[str]) -> str:
 
 
 def entries(values: Iterable[str]) -> str:
-    """SQL for a list of the values, with 0 for NULL.
-
-    DuckDB's `list_distance` raises for a NULL entry even in a row that is left out, and for a list made by CASE.
-    """
+    """SQL for a list of the values, with 0 for NULL, which `list_distance` refuses."""
     return f"[{', '.join(f'coalesce({value}, 0)' for value in values)}]::DOUBLE[]"
 
 

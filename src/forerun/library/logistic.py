@@ -37,7 +37,7 @@ def _ranked(table: Table) -> Table:
         {"examples": "features and a label"},
         {"logistic_train": "label, feature and weight; the intercept's feature is NULL"},
         python="scikit-learn",
-        spark="MLlib, without maps",
+        spark="MLlib, without maps, when pinned there",
         columns=_COLUMNS,
         label="the column to predict",
         c="the inverse of the penalty's strength",

@@ -43,11 +43,15 @@ def of_mirror(context: Context, files: Sequence[SourceFile]) -> str:
 
 
 def of_table(context: Context, workflow: Workflow, source: str) -> str:
-    """For a source on another engine that has no version: it is read."""
+    """For a source on another engine: it is read, and on a cluster it is read there."""
     from forerun.engines.duckdb import scratch_table
+    from forerun.engines.protocol import Cluster
     from forerun.run.computing import Computer, step_targets
     from forerun.store.warehouse import checksum
 
+    found = context.project.sources[source]
+    if isinstance(engine := context.engines[found.spec.engine or ""], Cluster):
+        return engine.digest(context.engines.describe(found))
     computer, table = Computer(context), scratch_table()
     computed = computer.compute([computer.lifter(workflow)], partial(step_targets, keys=[source]), lambda _: table)
     for error in computed.errors.values():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from forerun.engines import registry
@@ -17,8 +17,6 @@ from forerun.store.ledger import Elsewhere
 
 if TYPE_CHECKING:
     from forerun.engines.protocol import Engine, Remote
-
-_SPARK_TABLES = "spark.sql.warehouse.dir"
 
 
 class Engines:
@@ -46,10 +44,8 @@ class Engines:
                 key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in given.items()
             }
             url = expanded(project.config, settings.url, *keys, "url")
-            if settings.type == "spark" and url.startswith("local"):  # not under .forerun, which may be deleted
-                options.setdefault(_SPARK_TABLES, str(project.root / "spark-warehouse"))
             scratch = project.state / "engines" / name.encode().hex()
-            self.open[name] = make(Address(name, url, project.settings.timezone, options, scratch))
+            self.open[name] = make(Address(name, url, project.settings.timezone, options, scratch, project.root))
             self._on_open(self.open[name])
         return self.open[name]
 
@@ -88,6 +84,14 @@ class Engines:
                 raise self._project.config.error(f'engine "{engine}" cannot hold a target', "engines", engine)
             self._versions[engine, table] = holder.target_version(table)
         return self._versions[engine, table]
+
+    def drop(self, table: Elsewhere) -> None:
+        """A state that nothing needs. If that fails, it only takes room."""
+        from forerun.engines.protocol import Cluster
+
+        with suppress(ForerunError):
+            if table.engine in self._project.settings.engines and isinstance(holder := self[table.engine], Cluster):
+                holder.drop(table.table)
 
     def damage(self, table: Elsewhere) -> str:
         """What has happened to a table since forerun wrote it."""

@@ -49,11 +49,14 @@ class Generations:
         return found - stop
 
     def _feeds(self, workflow: Workflow, key: str) -> Iterator[tuple[str, tuple[SourceFile, ...] | str]]:
-        """Each thing whose change begins a generation, with its files or its version, which is empty if it has none."""
+        """Each thing whose change begins a generation, with its files or its version, which is empty if it has none.
+
+        A source that stays on its engine has no files.
+        """
         inputs = self._context.inputs
         for each in sorted(self._feeding(key)):
             if (step := self._project.steps.get(each)) is None:
-                yield each, inputs.files(each) or inputs.source_version(each) or self._table(workflow, each)
+                yield each, inputs.files(each)
                 continue
             patterns = list(inputs.patterns(workflow, step))
             for pattern in patterns:
@@ -79,6 +82,10 @@ class Generations:
         for name, files in self._feeds(workflow, key):
             if isinstance(files, str):
                 found[name] = Seen(files)
+            elif not files:  # its version may change while its rows do not
+                version = self._context.inputs.source_version(name)
+                is_known = version and name in known and known[name].files == version
+                found[name] = known[name] if is_known else Seen(self._table(workflow, name), version)
             elif name in known and known[name].files == key_of(files):
                 found[name] = known[name]
             elif name in self._project.sources and self._project.sources[name].is_outside:

@@ -58,6 +58,9 @@ def render(expr: Expr, columns: Sequence[str]) -> str:
             return f"CASE {checks} ELSE {args[-1]} END"
         case "coalesce" | "try":
             return f"{name.upper()}({', '.join(args)})"
+        case "list_distance" | "list_dot_product":
+            # They refuse a NULL anywhere in their vector's memory, also where no row has one. A slice is a fresh copy.
+            args = [f"list_slice({text}, 1, -1)" for text in args]
         case "struct_pack":
             args = [f"{quoting.name(label)} := {arg}" for label, arg in zip(expr.labels, args, strict=True)]
     text = f"{quoting.name(name)}({', '.join(args)})"

@@ -12,9 +12,10 @@ from forerun.engines.dialects.dialect import AllowlistDialect
 from forerun.engines.dialects.expressions import Writer
 from forerun.engines.dialects.statements import Statements
 from forerun.engines.postgres.functions import MEASURES, SCALARS
+from forerun.engines.protocol import QueryFailed
 from forerun.plan import functions, types
-from forerun.plan.expressions import Call, Expr
-from forerun.plan.nodes import Aggregate, Join, Query, SetOperation, SidedJoin, Window
+from forerun.plan.expressions import Call, Column, Expr, parts_of
+from forerun.plan.nodes import Aggregate, Join, Node, Project, Query, SetOperation, SidedJoin, Window
 from forerun.plan.properties import equated
 from forerun.plan.traverse import walk
 from forerun.sql import quoting
@@ -90,15 +91,29 @@ class _Statements(Statements):
         return super().join(node, words, left, right)
 
 
+def _computes_on_text(node: Node) -> bool:
+    """Passing it on means the same in any encoding."""
+    passed = node.values if isinstance(node, Project) else ()
+    computed = [expr for expr in node.expressions if not (isinstance(expr, Column) and expr in passed)]
+    return any(part.type == types.VARCHAR for expr in computed for part in parts_of(expr))
+
+
 class PostgresDialect(AllowlistDialect):
     """Text may have any collation there, and the session any time zone."""
 
     title = "PostgreSQL"
     writer_class = _Writer
     statements_class = _Statements
+    is_utf8 = True
+    """Known once the engine connects. In another encoding, text has other bytes, lengths and order."""
+
+    def supports(self, node: Node) -> bool:
+        return (self.is_utf8 or not _computes_on_text(node)) and super().supports(node)
 
     def select(self, query: Query) -> str:
         """PostgreSQL can take a computed input of a join for one row, and then loops over it for each other row."""
+        if not self.is_utf8 and any(map(_computes_on_text, walk([query.node]))):
+            raise QueryFailed("a database whose encoding is not UTF8 cannot compute on text as DuckDB does")
         joins = (node for node in walk([query.node]) if isinstance(node, Join | SidedJoin))
         computed = (below for join in joins for below in walk(join.inputs))
         is_risky = any(

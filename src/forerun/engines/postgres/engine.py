@@ -35,7 +35,8 @@ class PostgresEngine:
 
     def __init__(self, name: str, url: str, timezone: str) -> None:
         self.name = name
-        self.dialect: Dialect = PostgresDialect(timezone)
+        self._dialect = PostgresDialect(timezone)
+        self.dialect: Dialect = self._dialect
         self._server, self._timezone = Server(name, url), timezone
         self._reader: Session | None = None
         self._writer: Session | None = None
@@ -156,6 +157,7 @@ class PostgresEngine:
 
     def _connected(self) -> Session:
         self._reader = self._reader or Session(self._server, self._timezone, snapshot=True)
+        self._dialect.is_utf8 = self._reader.facts.is_utf8
         return self._reader
 
     def _reading(self) -> Session:

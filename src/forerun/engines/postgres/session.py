@@ -40,6 +40,7 @@ _FACTS = """
 SELECT current_setting('server_version_num')::int / 10000,
     current_setting('transaction_read_only') = 'off' AND has_database_privilege(current_database(), 'TEMP'),
     pg_is_in_recovery(),
+    current_setting('server_encoding') = 'UTF8',
     concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),
         extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), current_database(), current_user)"""
 
@@ -48,6 +49,7 @@ class Facts(NamedTuple):
     version: int
     can_write: bool
     standby: bool
+    is_utf8: bool
     history: str
     """Changes with a restart, a crash or a failover, after which a transaction's number may be given out again."""
 

@@ -14,6 +14,7 @@ from forerun.frames import CodeFailed
 from forerun.plan import types
 
 Kind = Literal["pandas", "polars", "pyarrow"]
+_FLOAT_DIGITS = 15
 FRAMES = "a pandas or Polars DataFrame, or an Arrow table"
 
 
@@ -21,8 +22,13 @@ def as_given(column: str, type: str, kind: Kind) -> str:
     """SQL for a column in a type that the library computes with."""
     if type.endswith(types.HUGEINT):
         return f"{column}::BIGINT"
-    if kind == "pandas" and (types.decimal(type) or type == types.DATE):
-        return f"{column}::{types.TIMESTAMP if type == types.DATE else types.DOUBLE}"
+    if kind == "pandas" and type == types.DATE:
+        return f"{column}::{types.TIMESTAMP}"
+    if kind == "pandas" and (digits := types.decimal(type)):
+        if digits[0] - digits[1] <= _FLOAT_DIGITS:
+            return f"{column}::DOUBLE"
+        complaint = "' is too large for the floats that pandas gets: cast its column to BIGINT, VARCHAR or DOUBLE'"
+        return f"CASE WHEN abs({column}) > {2**53} THEN error({column} || {complaint}) ELSE {column}::DOUBLE END"
     return column
 
 

@@ -37,7 +37,9 @@ def _speeds(url: str) -> Speeds:
 
 
 def connect(address: Address) -> SparkEngine:
-    return SparkEngine(*address)
+    name, url, timezone, options, scratch, project = address
+    tables = {"spark.sql.warehouse.dir": str(project / "spark-warehouse")} if url.startswith("local") else {}
+    return SparkEngine(name, url, timezone, {**tables, **options}, scratch)
 
 
 class SparkEngine:
@@ -74,6 +76,11 @@ class SparkEngine:
     def subset(self, remote: Remote, paths: Iterable[str]) -> Remote:
         """The rows of some of its `files`, with the same schema."""
         return self._sources.subset(remote, paths)
+
+    def digest(self, remote: Remote) -> str:
+        """JSON cuts times to milliseconds, and plain text does not tell NULL from 'null'. So both are hashed."""
+        hashes = "CAST(xxhash64(to_json(struct(*)), CAST(struct(*) AS string)) AS decimal(20, 0))"
+        return str(tuple(self.session.rows(f"SELECT count(*), sum({hashes}) FROM {remote.relation}")[0]))
 
     def sample(self, remote: Remote, rows: int) -> str:
         return self._sources.sample(remote, rows)

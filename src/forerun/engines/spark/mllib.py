@@ -98,20 +98,19 @@ class _Implementation(NamedTuple):
     fit: Callable[..., tuple[str, int]]
     fits: Callable[[Mapping[str, Any]], object]
     """Whether it takes those arguments."""
-    is_equal: bool
-    """Otherwise its random choices give another model, so it runs only where it is asked for."""
 
 
 _IMPLEMENTATIONS = {
-    "forerun.library.logistic_model.fit_logistic": _Implementation(_logistic, lambda given: not given["maps"], True),
-    "forerun.library.clusters.fit_kmeans": _Implementation(_kmeans, lambda _: True, False),
-    "forerun.library.embeddings.fit_word2vec": _Implementation(_word2vec, lambda given: given["settings"]["sg"], False),
+    "forerun.library.logistic_model.fit_logistic": _Implementation(_logistic, lambda given: not given["maps"]),
+    "forerun.library.clusters.fit_kmeans": _Implementation(_kmeans, lambda _: True),
+    "forerun.library.embeddings.fit_word2vec": _Implementation(_word2vec, lambda given: given["settings"]["sg"]),
 }
 
 
 def takes(body: Body, is_pinned: bool) -> bool:
+    """Its random choices and its stopping rules give another model, so it runs only where it is asked for."""
     found = _IMPLEMENTATIONS.get(body.operator)
-    return bool(found and (found.is_equal or is_pinned) and found.fits(body.arguments))
+    return bool(found and is_pinned and found.fits(body.arguments))
 
 
 def run(jobs: Jobs, node: Apply, select: str, body: Body) -> tuple[str, int]:

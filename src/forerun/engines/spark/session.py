@@ -31,6 +31,9 @@ _MEANING = {
     "spark.sql.caseSensitive": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.legacy.statisticalAggregate": "false",  # the deviation of one row would be NaN
+    "spark.sql.parquet.binaryAsString": "false",
+    "spark.sql.parquet.inferTimestampNTZ.enabled": "true",  # else a plain timestamp is read as an instant
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.parser.escapedStringLiterals": "false",
@@ -39,6 +42,9 @@ _MEANING = {
     "spark.sql.timestampType": "TIMESTAMP_LTZ",
     "spark.sql.variable.substitute": "false",  # it rewrites ${…} even inside a string
 }
+_EXCLUDED_RULES = "spark.sql.optimizer.excludedRules"
+_FAULTY_RULE = "org.apache.spark.sql.catalyst.optimizer.RemoveRedundantAliases"
+"""It can make a plan that Spark then rejects."""
 _EXECUTOR_TIMEOUT = "spark.forerun.executorTimeout"
 _CONNECT_SECONDS = 10
 
@@ -203,7 +209,8 @@ class Session:
                 # The size and the folders of a Spark that runs already are not forerun's to choose.
                 if "CANNOT_MODIFY" not in (error.getCondition() or ""):
                     raise
-        for key, value in {**_MEANING, "spark.sql.session.timeZone": self.timezone}.items():
+        excluded = ",".join(filter(None, [spark.conf.get(_EXCLUDED_RULES, ""), _FAULTY_RULE]))
+        for key, value in {**_MEANING, "spark.sql.session.timeZone": self.timezone, _EXCLUDED_RULES: excluded}.items():
             spark.conf.set(key, value)
         self._copies = 1 if (spark.conf.get("spark.master", "") or "").startswith("local") else 2
 

@@ -1,0 +1,22 @@
+"""The `columns` of a source on another engine, as SQL that refuses a value which its declared type would change."""
+
+from __future__ import annotations
+
+from forerun.plan.types import VARCHAR
+from forerun.project.definition import Source
+from forerun.project.sources.readings import Reading, convert_declared
+from forerun.sql import quoting
+
+
+def as_declared(source: Source, column: str, have: str, want: str) -> str:
+    """`column` has the type `have`."""
+    value = quoting.name(column)
+    typed = f"CAST({value} AS {want})"
+    if want == VARCHAR or column.lower() not in map(str.lower, source.spec.columns):
+        return typed
+    if have == VARCHAR:
+        changes = f"{value} IS NOT NULL AND ({convert_declared(value, Reading(want), source.spec)}) IS NULL"
+    else:
+        changes = f"CAST({typed} AS {have}) != {value}"
+    complaint = f'a value in column "{column}" of source {source.name} does not fit its declared type {want}'
+    return f"CASE WHEN {changes} THEN error({quoting.string(complaint)}) ELSE {typed} END"
