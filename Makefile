@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-local test-servers lint setup
+# Without bytecode, each process that a test starts compiles forerun again. Idle BLAS threads spin.
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -rfEs
+
+.PHONY: demo test test-all test-long test-local test-servers lint setup
 
 demo: $(READY)
 	@$(BIN)/python examples/flights/prepare.py
@@ -11,12 +15,21 @@ demo: $(READY)
 test: test-local test-servers
 
 test-local: $(READY)
-	$(BIN)/pytest -n 2 -rfEs -m "not slow and not server"
+	$(PYTEST) -m "not slow and not server"
 
 # Without PostgreSQL or Java, the tests that need it are skipped and say so. In CI they fail.
 test-servers: $(READY)
 	-@tests/install-servers
-	$(BIN)/pytest -n 2 -rfEs -m "not slow and server"
+	$(PYTEST) -m "not slow and server"
+
+# What CI runs: the slow tests too, in one session.
+test-all: $(READY)
+	tests/install-servers
+	$(PYTEST) --dist worksteal --durations 15
+
+# Every TPC query on every engine, more seeds, and the benchmarks that take long at any size.
+test-long:
+	FORERUN_LONG=1 $(MAKE) test-all
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import json
 import subprocess
 import sys
@@ -106,5 +107,6 @@ def generated(tmp_path_factory, worker_id):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest tests come first, so that the workers end together."""
-    items.sort(key=lambda item: item.path.name != "test_tpc.py")
+    """Those that need a server take longest. They come first, so that the workers end together."""
+    items.sort(key=lambda item: (not item.get_closest_marker("server"), item.path.name != "test_tpc.py"))
+    gc.freeze()  # or each collection of garbage walks all the libraries that the tests have imported

@@ -1,6 +1,5 @@
 """Seeded pipelines over small tables full of NULLs and duplicates, and a way to hold forerun to the oracle."""
 
-import os
 import random
 from dataclasses import dataclass, field
 
@@ -28,11 +27,6 @@ SOURCES = {
     "more": {"k": "int", "n": "int", "d": "decimal", "t": "time"},
     "dims": {"k": "int", "g": "int", "s": "text"},
 }
-
-
-def seeds(*usual):
-    """FORERUN_SEEDS=from:to hunts through others."""
-    return range(*map(int, os.environ["FORERUN_SEEDS"].split(":"))) if "FORERUN_SEEDS" in os.environ else usual
 
 
 def select_of(pairs, rows):

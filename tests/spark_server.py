@@ -19,7 +19,8 @@ from forerun.engines.spark.engine import SparkEngine
 
 # The server's process group ends with the process whose id is $0, however that one ends.
 _TIED = '(while kill -0 "$0"; do sleep 1; done; kill -KILL 0) & exec "$@"'
-_LIGHT = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+LIGHT = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:-BytecodeVerificationRemote"
+"""A JVM that lives for seconds spends most of them on loading and compiling its classes."""
 FEW_ROWS = {
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
@@ -79,7 +80,7 @@ def connect_server(folder, owner=None):
     settings = {
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,
-        "spark.driver.extraJavaOptions": f"{_LIGHT} -Djava.io.tmpdir={folder}",
+        "spark.driver.extraJavaOptions": f"{LIGHT} -Djava.io.tmpdir={folder}",
         "spark.driver.memory": "2g",
         "spark.sql.artifact.isolation.enabled": "false",  # or each session compiles its code and starts Python anew
         "spark.sql.catalogImplementation": "in-memory",
@@ -149,7 +150,7 @@ class Cluster:
             f"org.apache.spark.deploy.{kind}.{kind.title()}",
             *("--host", "127.0.0.1", "--webui-port", free_port(), *arguments),
             SPARK_DAEMON_MEMORY="256m",
-            SPARK_DAEMON_JAVA_OPTS=f"{_LIGHT} -Dspark.master.rest.enabled=false",
+            SPARK_DAEMON_JAVA_OPTS=f"{LIGHT} -Dspark.master.rest.enabled=false",
             SPARK_SCALA_VERSION="2.13",
         )
         self.processes.append(process)

@@ -1,7 +1,4 @@
-"""Python, matrices, checks and histories, under increments, sharing and each engine, through edits and kills.
-
-FORERUN_SEEDS=from:to hunts longer.
-"""
+"""Python, matrices, checks and histories, under increments, sharing and each engine, through edits and kills."""
 
 # ruff: noqa: F811
 
@@ -16,9 +13,10 @@ from typing import NamedTuple
 import duckdb
 import pytest
 from changing import Changing
+from extent import seeds
 from mixed_pipelines import Meaning, MixedGenerator
 from oracle import assert_same, contents
-from pipelines import SOURCES, assert_no_second_attempt, seeds
+from pipelines import SOURCES, assert_no_second_attempt
 from postgres_shop import shop  # noqa: F401
 from reading import opened
 from spark_project import QUICK

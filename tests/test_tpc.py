@@ -9,12 +9,13 @@ from unittest.mock import ANY
 
 import duckdb
 import pytest
+from extent import LONG
 from oracle import assert_same, contents, run_steps
 from pipelines import assert_no_second_attempt
 
 import forerun as fr
-from benchmarks import datasets
 from benchmarks.comparison import breaks_ties
+from benchmarks.engines import suite
 
 pytestmark = pytest.mark.skipif(
     not (os.getenv("FORERUN_TPC") or os.getenv("CI")), reason="FORERUN_TPC names no TPC queries"
@@ -37,8 +38,10 @@ CHANGING = {
     },
 }
 """The fact tables and one dimension, each with the column that parts it into files."""
-LEAST_INCREMENTAL = {"h": (18, 18), "ds": (94, 93)}
+MOST_NOT_INCREMENTAL = {"h": (4, 4), "ds": (5, 6) if LONG else (0, 0)}
 """After the inserts, and after the deletes."""
+SAMPLE = () if LONG else [f"ds{number:02}" for number in (5, 18, 27, 40, 51, 69, 87, 97)]
+"""With unions, rollups, outer and full joins, windows, subqueries and set operations."""
 
 
 def assert_equal_to_the_oracle(pipeline, project, report):
@@ -85,7 +88,7 @@ def assert_published_answers(outputs):
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(name, tmp_path, generated):
-    pipeline = datasets.tpc(name, generated, SCALES[name])
+    pipeline = suite(name, generated, SCALES[name], tmp_path)
     project = fr.Project(pipeline.write_project(tmp_path / "project"))
     outputs = assert_equal_to_the_oracle(pipeline, project, project.run())
     assert len(outputs) == QUERIES[name]
@@ -97,7 +100,7 @@ def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(n
 @pytest.mark.parametrize("name", ["h", pytest.param("ds", marks=pytest.mark.slow)])
 def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, tmp_path, generated):
     """A twentieth of each changing table arrives, and then another twentieth goes. `-s` shows the counts."""
-    whole = datasets.tpc(name, generated, 0.01)
+    whole = suite(name, generated, 0.01, tmp_path, SAMPLE if name == "ds" else ())
     folders = {table: tmp_path / table for table in CHANGING[name]}
 
     def land(file, remainders):
@@ -111,17 +114,15 @@ def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, 
         assert_equal_to_the_oracle(pipeline, project, report)
         print(f"{name} after {change}: {report.summary}")
         print(*(f"  {output.name}: {output.reason}" for output in report.outputs if output.how == "full"), sep="\n")
-        return sum(output.how == "incremental" for output in report.outputs)
+        return sum(output.how != "incremental" for output in report.outputs)
 
     pipeline = replace(whole, sources=whole.sources | {table: at / "*.parquet" for table, at in folders.items()})
-    if name == "ds":
-        pipeline.sources["customer_demographics"] = datasets.demographics_in_use(whole.sources, tmp_path)
     project = fr.Project(pipeline.write_project(tmp_path / "project"))
     land("staying.parquet", "> 1")
     land("leaving.parquet", "= 1")
     assert project.run(incremental=True).fallbacks == []
     land("arriving.parquet", "= 0")
-    assert maintained("inserts") >= LEAST_INCREMENTAL[name][0]
+    assert maintained("inserts") <= MOST_NOT_INCREMENTAL[name][0]
     for folder in folders.values():
         (folder / "leaving.parquet").unlink()
-    assert maintained("deletes") >= LEAST_INCREMENTAL[name][1]
+    assert maintained("deletes") <= MOST_NOT_INCREMENTAL[name][1]

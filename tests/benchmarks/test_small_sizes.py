@@ -4,12 +4,13 @@ import os
 import re
 
 import pytest
+from extent import only_long
 
 from benchmarks.__main__ import main
 from benchmarks.workflows import SHAPES
 
 
-@pytest.mark.parametrize("name", ["peaks", "peaks8"])
+@pytest.mark.parametrize("name", ["peaks", pytest.param("peaks8", marks=only_long)])
 def test_peak_detection_equals_its_baselines(name, tmp_path, capsys):
     main([name, "--calls", "20000", "--runs", "1", "--data", str(tmp_path)])
     assert "| the same outputs as DuckDB, CTEs | equal | yes |" in capsys.readouterr().out
@@ -31,7 +32,7 @@ def tiny(generated):
     return ["--scale", "0.01", "--runs", "1", "--data", str(generated)]
 
 
-@pytest.mark.slow
+@only_long
 def test_a_generated_workflow_equals_its_baselines(tiny, capsys):
     main(["generated", "--seeds", "3:4", "--vertices", "12", "12", *tiny])
     printed = capsys.readouterr().out

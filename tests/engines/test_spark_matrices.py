@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from spark_project import Lake, lake  # noqa: F401
-from spark_server import spark_cluster, spark_url  # noqa: F401
+from spark_server import LIGHT, spark_cluster, spark_url  # noqa: F401
 
 from examples.sensors.prepare import prepare
 from forerun.optimize.matrices import lookups
@@ -120,12 +120,11 @@ def test_the_sensors_principal_components_on_a_standalone_cluster(folder, spark_
     example = Path(__file__).parents[2] / "examples/sensors"
     shutil.copytree(example / "steps", folder.root / "steps")
     prepare(folder.root / "data")
-    light = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
     (lake := Lake(folder, spark_cluster, monkeypatch)).toml(
         f"""
 "spark.executor.memory" = "512m"
-"spark.executor.extraJavaOptions" = "{light}"
-"spark.driver.extraJavaOptions" = "{light}"
+"spark.executor.extraJavaOptions" = "{LIGHT}"
+"spark.driver.extraJavaOptions" = "{LIGHT}"
 {(example / "forerun.toml").read_text()}
 """,
         parts=2,

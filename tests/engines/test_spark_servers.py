@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 
 import psutil
 import pytest
-from spark_server import connect_server, engine, free_port, rows, spark_home, spark_url, stage, standalone, stop  # noqa: F401
+from spark_server import LIGHT, connect_server, engine, free_port, rows, spark_home, spark_url, stage, standalone, stop  # noqa: F401
 
 from forerun.engines.duckdb import connect
 from forerun.engines.protocol import EngineError, QueryFailed
@@ -21,7 +21,6 @@ from forerun.engines.spark import client
 
 pytestmark = pytest.mark.server
 
-LIGHT = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 QUICK = {"spark.driver.extraJavaOptions": LIGHT}
 SLEEPY = "SELECT count(r) FROM (SELECT reflect('java.lang.Thread', 'sleep', 500L) r FROM range(0, {0}, 1, {0}))"
 

@@ -1,13 +1,12 @@
-"""Through any changes, under any strategy, the outputs are the oracle's. FORERUN_SEEDS=from:to hunts longer."""
-
-import os
+"""Through any changes, under any strategy, the outputs are the oracle's."""
 
 import pytest
 from changing import Changing
+from extent import seeds
 from oracle import assert_same, contents
 from reading import opened
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:6").split(":")))
+SEEDS = seeds(0, 1, 2)
 STRATEGIES = ["eager", "hold back", "views"]
 
 
@@ -26,7 +25,7 @@ def test_a_generated_pipeline_equals_the_oracle_after_every_change(seed, tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", SEEDS if "FORERUN_SEEDS" in os.environ else [6])
+@pytest.mark.parametrize("seed", seeds(6))
 def test_early_runs_publish_nothing_and_leave_the_next_run_right(seed, tmp_path):
     project, strategy = Changing(seed, tmp_path), STRATEGIES[seed % len(STRATEGIES)]
     rng, outputs, published = project.rng, project.pipeline.outputs, {}

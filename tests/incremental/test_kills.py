@@ -1,14 +1,14 @@
-"""SIGKILL in the midst of incremental runs. FORERUN_SEEDS=from:to hunts longer."""
+"""SIGKILL in the midst of incremental runs."""
 
-import os
 import random
 import signal
 import time
 
 import pytest
+from extent import seeds
 from oracle import contents
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:1").split(":")))
+SEEDS = seeds(0, long=3)
 KILLS = 3
 SALES = "select i as id, i % 40 as shop, (hash(i, {2}) % 500)::int as price from range({0}, {1}) as t(i)"
 RETURNS = "select i as id, 3 as cost from range({}, {}, 7) as t(i)"

@@ -1,16 +1,16 @@
-"""Files come and go under matrix steps. Set FORERUN_SEEDS=from:to for a longer hunt."""
+"""Files come and go under matrix steps."""
 
-import os
 import random
 
 import duckdb
 import numpy as np
 import pytest
+from extent import seeds
 
 from forerun.run.options import Options
 from forerun.run.runner import run
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:4").split(":")))
+SEEDS = seeds(0)
 LINES = {
     "scores": "np.tanh(x @ np.array([[1, 0], [2, 1], [3, -1]]))",
     "weighted": "np.tanh(x @ w)[:, None]",

@@ -1,6 +1,5 @@
-"""Generated programs give what NumPy gives on plain DuckDB's join. Set FORERUN_SEEDS=from:to for a longer hunt."""
+"""Generated programs give what NumPy gives on plain DuckDB's join."""
 
-import os
 import random
 import re
 import warnings
@@ -8,11 +7,11 @@ import warnings
 import duckdb
 import numpy as np
 import pytest
+from extent import seeds
 
 import forerun as fr
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:60").split(":")))
-QUICK_SEEDS = 8
+SEEDS = seeds(*range(12), long=60)
 COLUMNS = ["f0", "f1", "d0", "d1", "d2", "e0", "e1", "f0 + d0", "coalesce(d1, 1)", "e0 > 0"]
 
 # A and B are matrices with the table's rows, and V is one of their columns. S is small, and R a row. {w} is A's width.
@@ -145,7 +144,7 @@ def cells_of(table, matrix, falling):
     return np.array([row[1:] for row in rows], float).reshape(-1, len(table.columns) - 1)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(s, marks=[pytest.mark.slow] * (s >= QUICK_SEEDS)) for s in SEEDS])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_generated_program_equals_numpy(seed, script, tmp_path):
     draw, plain = random.Random(seed), duckdb.connect()
     order, sparse = draw.choice(["key", "sorted", "sorted, with a key", "none"]), draw.random() < 0.2

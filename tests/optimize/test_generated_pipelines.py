@@ -1,11 +1,10 @@
-"""Whatever plan the search picks, the outputs are the oracle's. Set FORERUN_SEEDS=from:to for a longer hunt."""
-
-import os
+"""Whatever plan the search picks, the outputs are the oracle's."""
 
 import pytest
+from extent import seeds
 from pipelines import Generator
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:12").split(":")))
+SEEDS = seeds(*range(4), long=24)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,17 +1,17 @@
-"""The benchmarks' workflows, on a few rows. Set FORERUN_SEEDS=from:to for a longer hunt."""
+"""The benchmarks' workflows, on a few rows."""
 
-import os
 from dataclasses import replace
 
 import duckdb
 import pytest
+from extent import seeds
 from oracle import assert_same, contents, run_steps
 
 from benchmarks.workflows import SHAPES, Recipe, Tables, pair, workflow
 from forerun.run.options import Options
 from forerun.run.runner import run
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:8").split(":")))
+SEEDS = seeds(*range(4))
 ROWS = 600
 
 

@@ -1,8 +1,10 @@
 """Plans that would overflow the stack if walked by recursion, or never end if walked as trees."""
 
 import pytest
+from extent import LONG
 
-STEPS = 2000
+STEPS = 2000 if LONG else 1100
+"""More than the depth of Python's stack."""
 DIAMONDS = 50
 
 
@@ -11,7 +13,7 @@ def test_a_very_long_chain_runs(folder):
     kinds = ("select id, amount + 1 as amount from s{}", "select * from s{} where amount > 5")
     chain = {f"s{n + 1}": kinds[n % 2].format(n) for n in range(STEPS - 1)}
     folder.steps(s0="select id, amount from orders", **chain).run()
-    assert folder.rows(f"s{STEPS - 1}") == [(1, 1010), (2, 1020), (3, 1005)]
+    assert folder.rows(f"s{STEPS - 1}") == [(1, 10 + STEPS // 2), (2, 20 + STEPS // 2), (3, 5 + STEPS // 2)]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
-"""Wherever the nodes are placed, the outputs are the oracle's. Set FORERUN_SEEDS=from:to for a longer hunt."""
+"""Wherever the nodes are placed, the outputs are the oracle's."""
 
-import os
 import random
 
 import pytest
+from extent import seeds
 from pipelines import Generator
 from postgres_shop import shop  # noqa: F401
 
@@ -11,7 +11,7 @@ from benchmarks.elsewhere import load
 
 pytestmark = pytest.mark.server
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:8").split(":")))
+SEEDS = seeds(0, 1, 2)
 READ_ONLY = "GRANT SELECT ON ALL TABLES IN SCHEMA public TO {0}; ALTER USER {0} SET default_transaction_read_only = on"
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import test_tpc
+from extent import LONG
 from postgres_shop import shop  # noqa: F401
 from spark_server import spark_url  # noqa: F401
 
@@ -10,8 +11,11 @@ from benchmarks.engines import project_on, share_of, suite
 
 pytestmark = [pytest.mark.server, test_tpc.pytestmark]
 
-SAMPLE = [f"ds{number:02}" for number in range(5, 100, 9)]
-"""All 99 take Spark too long for each commit: `python -m benchmarks engines spark` runs them."""
+SAMPLES = {
+    ("postgres", "ds"): [f"ds{number:02}" for number in range(3, 100, 4)],
+    ("spark", "h"): [f"h{number:02}" for number in (1, 13, 16, 21, 22)],
+    ("spark", "ds"): test_tpc.SAMPLE,
+}
 LEAST_WHOLE = {"h": 20 / 22, "ds": 0.8}
 
 
@@ -19,7 +23,7 @@ LEAST_WHOLE = {"h": 20 / 22, "ds": 0.8}
 @pytest.mark.parametrize("engine", ["postgres", "spark"])
 def test_the_queries_equal_the_oracle_on_the_engine(engine, name, request, tmp_path, generated):
     url = request.getfixturevalue("shop").url if engine == "postgres" else request.getfixturevalue("spark_url")
-    pipeline = suite(name, generated, 0.01, tmp_path, SAMPLE if (engine, name) == ("spark", "ds") else ())
+    pipeline = suite(name, generated, 0.01, tmp_path, () if LONG else SAMPLES.get((engine, name), ()))
     project = fr.Project(project_on(engine, url, pipeline, tmp_path / "project"))
     share = share_of(project.explain(engine=engine).after, engine)
     print(f"TPC-{name.upper()} on {engine}: {share}")

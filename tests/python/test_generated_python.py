@@ -1,16 +1,14 @@
-"""Generated pipelines of SQL steps, functions and operators equal the oracle, which runs their meaning in SQL.
-
-FORERUN_SEEDS=from:to hunts longer.
-"""
+"""Generated pipelines of SQL steps, functions and operators equal the oracle, which runs their meaning in SQL."""
 
 import os
 import random
 
 import pytest
 from changing import Changing
+from extent import seeds
 from python_pipelines import PythonGenerator
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:1").split(":")))
+SEEDS = seeds(0)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,16 +1,16 @@
 """Checks and `keep`. The expected rows come from `judged`, which applies checks row by row in Python."""
 
 import fnmatch
-import os
 import random
 from collections import Counter
 
 import pytest
+from extent import seeds
 
 from forerun.run.options import Options
 from forerun.run.runner import run
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:1").split(":")))
+SEEDS = seeds(0)
 SALES = "id,shop,net\n1,a,10\n2,a,-5\n2,b,7\n3,,4\n4,c,\n"
 TOTAL = "select sum(net) as net from clean where net > 0"
 

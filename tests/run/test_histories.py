@@ -1,20 +1,20 @@
-"""`previous.<step>`: nothing loses or doubles a history's rows. FORERUN_SEEDS=from:to hunts longer."""
+"""`previous.<step>`: nothing loses or doubles a history's rows."""
 
 import fnmatch
-import os
 import random
 import shutil
 import time
 from datetime import UTC, datetime
 
 import pytest
+from extent import seeds
 from postgres_shop import shop as shop
 
 import forerun as fr
 from forerun.run.options import Options
 from forerun.run.runner import run
 
-SEEDS = range(*map(int, os.environ.get("FORERUN_SEEDS", "0:1").split(":")))
+SEEDS = seeds(0)
 APPENDING = "from previous.history union all by name from today"
 INITIAL = "[steps.history]\ninitial = 'from today limit 0'\n"
 

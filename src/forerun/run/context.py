@@ -132,9 +132,8 @@ class Context:
         self.warehouse.commit(ledger, tables)
         self.ledger = ledger
         for table in (state.away for state in tables.dropped if state.workflow == STATES and state.name not in kept):
-            if table and table.engine in self.engines.open:
-                with suppress(RunError):  # it only takes room
-                    self.engines[table.engine].drop(table.table)  # type: ignore[attr-defined]
+            if table:
+                self.engines.drop(table)
         self.cold_folder.sweep({state.export.path for state in ledger.states if state.export})
 
     def drop(self, outputs: list[Published]) -> None:
@@ -144,11 +143,7 @@ class Context:
         self.open_warehouse()
         gone = Ledger(outputs).by_key()
         kept = [output for key, output in self.ledger.by_key().items() if key not in gone]
-        ledger = self.ledger.updated(kept, {})
-        for table in (state.away for state in self.ledger.states if state not in ledger.states):
-            if table and table.engine in self.project.settings.engines:
-                _ = self.engines[table.engine]  # the commit drops states only on the engines that are open
-        self.commit(ledger, Commit(dropped=[output for output in outputs if not output.away]))
+        self.commit(self.ledger.updated(kept, {}), Commit(dropped=[output for output in outputs if not output.away]))
 
     @cached_property
     def cold_folder(self) -> ColdFolder:
