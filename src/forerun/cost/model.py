@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import log2
 
-from forerun.cost.cardinality import Cardinalities, Recorded, Size
+from forerun.cost.cardinality import Cardinalities, Recorded
+from forerun.cost.sizes import Size
 from forerun.cost.statistics import Statistics
 from forerun.plan import functions, types
 from forerun.plan.expressions import TRUE, Call, Expr, parts_of
@@ -238,7 +239,7 @@ class CostModel:
                 for measure in measures:
                     work["group"] += seen * _FILTERED_WORK * (measure.where != TRUE)
                     if measure.distinct:
-                        pairs = self.cardinalities.groups(inputs[0], [*keys, *measure.args])
+                        pairs = self.cardinalities.sizer.groups(inputs[0], [*keys, *measure.args])
                         work["group"] += seen * (1 + width) * _misses(pairs)
                         work["create"] += pairs * width
                     elif measure.order or measure.name in ("median", "quantile_cont", "quantile_disc", "list"):
