@@ -23,6 +23,7 @@ from forerun.cli.calling import (
     command,
     complain,
 )
+from forerun.cli.exchange import export_command, import_command
 from forerun.errors import ProjectError
 from forerun.run import runner, status
 from forerun.run.context import opened
@@ -221,3 +222,7 @@ def operators_command(call: Call, name: str | None) -> None:
 
     report = operators(call.root, name)
     call.show(report, text.tree(report.operators[0]) if name else text.operators(report))
+
+
+main.add_command(export_command)
+main.add_command(import_command)

@@ -1,0 +1,31 @@
+"""Telling which settings may hold a secret, so that they are neither shown nor exported."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from forerun.project.config import SECRET
+
+_KEY = re.compile(
+    r"(?i)pass[wp]|pwd|secret|token(?!s|i[sz])|credential|(api|access|private|account|\.)[_-]?key|authori[sz]|auth$"
+)
+_VARIABLES = re.compile(r"(\$\{\w+\}|\$\w+)*")
+_IN_URL = re.compile(r"://[^\s:/@]*:(?![${%])[^\s@/]+@")
+
+
+def is_secret(key: str, value: object) -> bool:
+    """`${NAME}` only names a secret."""
+    if isinstance(value, Mapping):
+        return any(is_secret(f"{key}.{name}" if _KEY.search(key) else name, item) for name, item in value.items())
+    if isinstance(value, list):
+        return any(is_secret(key, item) for item in value)
+    if isinstance(value, str):
+        return not _VARIABLES.fullmatch(value) and bool(_KEY.search(key) or SECRET.search(value))
+    return "passw" in key.lower() and not isinstance(value, bool)
+
+
+def line_with_password(code: str) -> int:
+    """The first line of `code` that spells out a URL with a password, or 0."""
+    found = _IN_URL.search(code)
+    return code.count("\n", 0, found.start()) + 1 if found else 0
