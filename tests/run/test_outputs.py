@@ -116,6 +116,12 @@ def test_files_keep_the_stored_order_and_exact_sums(folder):
     assert gzip.decompress((folder.root / "out/d.tsv.gz").read_bytes()).startswith(b"i\tn\n")
 
 
+def test_a_parquet_file_keeps_intervals_and_offsets_whole(folder):
+    sql = "select to_microseconds(1000123), [interval '-1 day'], '10:00:00+02'::timetz"
+    folder.steps(spans=sql).toml("steps.spans.to = 'out/spans.parquet'").run()
+    assert folder.sql(f"FROM '{folder.root}/out/spans.parquet'") == [("00:00:01.000123", ["-1 day"], "10:00:00+02")]
+
+
 def test_a_change_log_gives_the_latest_row_of_each_key(folder):
     folder.write("data/log/1.csv", "id,version,op,n\n1,1,I,10\n2,1,I,20\n3,1,I,30\n")
     folder.write("data/log/2.csv", "id,version,op,n\n1,2,U,11\n1,2,U,11\n2,2,D,\n3,0,D,\n4,1,,40\n")

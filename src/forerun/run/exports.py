@@ -24,7 +24,14 @@ _OPTIONS = {
     "tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
     "json": "FORMAT json",
 }
-_HUGEINT = re.compile(r"""("[^"]*"|'[^']*')|\bU?HUGEINT\b""")
+_IN_PARQUET = {
+    "HUGEINT": "DECIMAL(38,0)",  # the type of every integer sum
+    "UHUGEINT": "DECIMAL(38,0)",
+    "INTERVAL": "VARCHAR",
+    "TIME WITH TIME ZONE": "VARCHAR",
+}
+"""DuckDB would write the integers as rounded doubles, cut an interval to milliseconds, and drop a time's offset."""
+_CHANGED = re.compile(rf"""("[^"]*"|'[^']*')|\b({"|".join(_IN_PARQUET)})\b""")
 """Matches quoted text too, so that a field's name or an ENUM's value is passed over."""
 
 
@@ -53,8 +60,7 @@ def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None
     relation = connection.sql(f"FROM {table}")
     columns = []
     for name, type in zip(map(quoting.name, relation.columns), map(str, relation.types), strict=True):
-        # DuckDB would write a 128-bit integer, the type of every integer sum, to Parquet as a rounded DOUBLE.
-        exact = _HUGEINT.sub(lambda found: found[1] or "DECIMAL(38,0)", type) if format == "parquet" else type
+        exact = _CHANGED.sub(lambda found: found[1] or _IN_PARQUET[found[2]], type) if format == "parquet" else type
         columns.append(name if exact == type else f"CAST({name} AS {exact}) AS {name}")
     target = quoting.string(str(aside(path)))
     connection.execute(
