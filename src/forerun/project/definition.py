@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from forerun.errors import Place, ProjectError, did_you_mean
 from forerun.project import dotted
@@ -21,7 +21,7 @@ from forerun.project.sources import listing
 from forerun.project.sources.spec import SourceSpec
 from forerun.sql import references as known
 from forerun.sql.references import MacroDefinition, Mention, References
-from forerun.store.ledger import ROLES, own_name
+from forerun.store.ledger import ROLES, Checksum, own_name
 
 if TYPE_CHECKING:
     from forerun.project.python.code import Code
@@ -31,16 +31,25 @@ if TYPE_CHECKING:
 STATE_FOLDER = ".forerun"
 
 
+class Table(NamedTuple):
+    """A table beside the outputs, which something else than the plan fills."""
+
+    relation: str
+    """A SELECT of its rows, if `checksum` is None."""
+    checksum: Checksum | None
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
     path: str
     spec: SourceSpec
+    table: Table | None = None
 
     @property
     def is_outside(self) -> bool:
         """Whether it is something else than files on this machine. Its path is then that of forerun.toml."""
-        return bool(self.spec.engine or self.spec.kind)
+        return bool(self.spec.engine or self.spec.kind or self.table)
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,8 @@ class Step:
     """For a step that forerun has added, what asks for it."""
     passes_on: str = ""
     """For such a step, the input whose columns and order it keeps."""
+    table: Table | None = None
+    """Its rows, where the plan only reads them."""
 
     @cached_property
     def edits(self) -> list[dotted.Edit]:
@@ -217,16 +228,17 @@ class Definition:
         self.steps = _by_name(with_associative_steps(self, own), self.sources)
         if not (self.steps or self.sources or may_be_empty):
             hint = "steps go in steps/ and sources in data/; forerun init makes a small project"
-            if (self.root / "dbt_project.yml").exists():
-                hint = "this version of forerun does not run dbt projects"
-            elif above := next((f for f in self.root.parents if self.root.is_relative_to(f / "steps")), None):
+            if above := next((f for f in self.root.parents if self.root.is_relative_to(f / "steps")), None):
                 hint = f"did you mean the folder {os.path.relpath(above)}?"
             raise ProjectError("this folder holds no project", Place(str(root)), hint)
         self.has_added_steps = len(self.steps) > len(own)
         self._parsed.save()
         for name in self.settings.steps:
             self.step(name, "steps", name)
-        self.inputs = {key: self.reads(step) for key, step in self.steps.items()}
+        self._connect({key: self.reads(step) for key, step in self.steps.items()})
+
+    def _connect(self, inputs: dict[str, tuple[str, ...]]) -> None:
+        self.inputs = inputs
         """The sources and steps that each step reads."""
         self.order = self._ordered()
         """The steps, each after those that it reads."""
@@ -245,6 +257,12 @@ class Definition:
 
     def name_of(self, key: str) -> str:
         return (self.steps.get(key) or self.sources[key]).name
+
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        """The sources and steps that are read from a table as it stands."""
+        both: dict[str, Source | Step] = {**self.sources, **self.steps}
+        return {key: each.table for key, each in both.items() if each.table}
 
     def upstream(self, keys: Iterable[str], stop: Iterable[str] = ()) -> set[str]:
         """`keys` and all that they read, not looking behind `stop`."""

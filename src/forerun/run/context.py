@@ -42,6 +42,9 @@ _PATIENCE_SECONDS = 5
 class Context:
     """DuckDB is loaded, and the warehouse opened, only when something asks for them."""
 
+    catalog = "forerun warehouse"
+    """What SQL calls the warehouse."""
+
     def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
         self.options = options
         self.project = project = Definition(root, options.params, options.is_script, options.code, options.state)
@@ -73,6 +76,8 @@ class Context:
         self._stack.callback(engine.close)
 
     def _outside(self, source: Source) -> tuple[SourceFile, ...] | str:
+        if source.table:
+            return key_of(source.table)
         from forerun.run.mirroring import mirrored
 
         if (files := mirrored(self, source)) is not None:
@@ -112,13 +117,26 @@ class Context:
         if self.is_writing:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         warehouse = Warehouse(
-            self.engine.connection, self.path, self.is_writing, _PATIENCE_SECONDS if self.is_writing else 0
+            self.engine.connection,
+            self.path,
+            self.catalog,
+            self.is_writing,
+            _PATIENCE_SECONDS if self.is_writing else 0,
         )
         self._stack.push(lambda kind, *_: self._close(warehouse, settled=kind is None))
         self.ledger = self._copy.current() or warehouse.read_ledger()
         if self.is_writing:
             warehouse.sweep()
         return warehouse
+
+    def table_at(self, place: tuple[str, str]) -> str:
+        from forerun.store.warehouse import table_at
+
+        return table_at(self.catalog, place)
+
+    def alias_of(self, key: str) -> tuple[str, str] | None:
+        """The schema and the name of an output's table, where those are not its workflow's and its own."""
+        return None
 
     def open_warehouse(self) -> None:
         """From here on no other program can write to it, so `ledger` is final."""

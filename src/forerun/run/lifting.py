@@ -92,10 +92,12 @@ class Lifter:
         for key in self._project.upstream(keys, stop=self.stored) if self._project.has_added_steps else ():
             if key.startswith(PREVIOUS) and (record := self._context.generations.rows(self.workflow, key)):
                 earlier[key] = record
-        needed = self._project.upstream(keys, stop={*self.stored, *earlier}) - self.queries.keys()
-        self.queries |= {key: self.relations.source(key) for key in sorted(needed & self._project.sources.keys())}
+        needed = self._project.upstream(keys, stop={*self.stored, *earlier, *self._project.tables})
+        needed -= self.queries.keys()
+        given = needed & {*self._project.sources, *self._project.tables}
+        self.queries |= {key: self.relations.source(key) for key in sorted(given)}
         published = (self._context.published(self.workflow) if self.stored else {}) | earlier
-        for key in (key for key in self._project.order if key in needed):
+        for key in (key for key in self._project.order if key in needed and key not in given):
             if key in self.stored or key in earlier:
                 name = own_name(self._project.name_of(key))
                 self.queries[key] = query_of(self.relations.published(published[key], name))

@@ -25,6 +25,12 @@ class Options:
     select: Sequence[str] = ()
     params: Mapping[str, object] = field(default_factory=dict)
     warehouse: Path | None = None
+    exclude: Sequence[str] = ()
+    vars: str | None = None
+    target: str | None = None
+    profiles_dir: Path | None = None
+    full_refresh: bool = False
+    """These five are dbt's, for a dbt project."""
     full: bool = False
     incremental: bool = False
     recompute: str = ""

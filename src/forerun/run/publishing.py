@@ -27,8 +27,8 @@ from forerun.run.targets import Targets
 from forerun.run.updating import new_generation
 from forerun.store import cold
 from forerun.store.changes import Changes
-from forerun.store.ledger import EARLY, FAILING, LATEST, STATES, Checksum, Export, Published, file_version
-from forerun.store.warehouse import Commit, checksum, staged_table_of, table_of
+from forerun.store.ledger import EARLY, FAILING, LATEST, STATES, Checksum, Export, Published, file_version, place_of
+from forerun.store.warehouse import Commit, checksum, staged
 
 
 class Publisher:
@@ -54,7 +54,8 @@ class Publisher:
         if target.home != LOCAL:
             return self._targets.tables[at].table
         is_change = (kept := self._kept(*at)) and kept.action == "change"
-        self._tables[at] = scratch_table() if is_change else staged_table_of(*self._place(*at))
+        place = self._context.alias_of(target.key) or place_of(*self._place(*at))
+        self._tables[at] = scratch_table() if is_change else self._context.table_at(staged(place))
         return self._tables[at]
 
     def finish(self, connection: duckdb.DuckDBPyConnection, target: Target) -> None:
@@ -116,6 +117,7 @@ class Publisher:
             basis=kept.basis if kept else None,
             generation=kept.generation if kept else new_generation(),
             elsewhere=elsewhere,
+            alias=context.alias_of(key),
             counts=self._counts.get((workflow.name, key), []),
             turn=context.generations.turn(workflow, previous_of(key)) if key.startswith(LATEST) else None,
         )
@@ -136,7 +138,7 @@ class Publisher:
     def _cooled(self, state: Published, types: Sequence[str], commit: Commit) -> Published:
         if not state.export and cold.is_due(state.rows, types, state.idle):
             with suppress(OSError, duckdb.IOException):  # it can stay where it is
-                table, connection = table_of(STATES, state.name), self._context.engine.connection
+                table, connection = self._context.table_at(state.place), self._context.engine.connection
                 file = self._context.cold_folder.write(connection, table, types, state.name + state.generation)
                 commit.dropped.append(state)
                 return structs.replace(state, export=file)

@@ -21,7 +21,6 @@ from forerun.run.planning import Target
 from forerun.run.reports import Rows
 from forerun.sql import quoting
 from forerun.store.ledger import FAILING, PREVIOUS, ROLES
-from forerun.store.warehouse import CATALOG
 
 _PATH = "--sql"
 _NATIVE = {"boolean", "float", "double", "decimal", "varchar"} | {
@@ -127,7 +126,9 @@ def query(context: Context, sql: str) -> duckdb.DuckDBPyRelation:
         if not in_warehouse and not step.references.data_shaped:
             return [Target(lifter, _PATH, lifter.query_of(step, reads, _PATH))]
         text = lifter.text_of(step, reads)
-        text = lifter.texts[_PATH] = replace(text, sealed=True, setup=(*[f"USE {CATALOG}"] * in_warehouse, *text.setup))
+        text = lifter.texts[_PATH] = replace(
+            text, sealed=True, setup=(*[f"USE {quoting.name(context.catalog)}"] * in_warehouse, *text.setup)
+        )
         return [Target(lifter, _PATH, lifter.written(text, ()))]
 
     lifter = computer.lifter(workflow, stored if stored and context.can_read_warehouse else ())

@@ -16,7 +16,7 @@ from forerun.plan.nodes import Query, Scan
 from forerun.plan.traverse import walk
 from forerun.project.change_log import latest_rows
 from forerun.project.config import FILE_NAME
-from forerun.project.definition import Source
+from forerun.project.definition import Source, Table
 from forerun.project.sources import listing
 from forerun.project.sources.load import SourceData, load
 from forerun.project.sources.spec import SourceSpec
@@ -26,9 +26,8 @@ from forerun.run.engines import declared_types
 from forerun.sql import quoting
 from forerun.sql.binder import Binder, Lifted, Schema, Text, schema_of
 from forerun.store.cache import key_of
-from forerun.store.ledger import Published
+from forerun.store.ledger import Checksum, Published
 from forerun.store.shelf import Shelf
-from forerun.store.warehouse import table_of
 
 if TYPE_CHECKING:
     from forerun.run.foreign import Python
@@ -57,6 +56,8 @@ class Relations:
         """Those that each operator gave when it last ran."""
         self.loaded: dict[str, SourceData] = {}
         self.by_relation: dict[str, SourceData] = {}
+        self.tables: dict[str, Checksum] = {}
+        """The warehouse's tables that are read as sources."""
         self.remote: dict[str, tuple[str, Remote]] = {}
         """The relations on other engines, each with its engine."""
         self._sources: dict[str, Query] = {}
@@ -81,6 +82,8 @@ class Relations:
         self._lifted.save()
 
     def source(self, key: str) -> Query:
+        if key not in self._sources and (table := self.context.project.tables.get(key)):
+            self._sources[key] = self._beside(key, table)
         if key not in self._sources:
             project, files = self.context.project, self.context.inputs.files(key)
             source = project.sources[key]
@@ -91,6 +94,16 @@ class Relations:
             self.by_relation[relation := f"memory.main.{quoting.name(f'source {key}')}"] = data
             self._sources[key] = self._view(relation, data, source)
         return self._sources[key]
+
+    def _beside(self, key: str, table: Table) -> Query:
+        self.context.open_warehouse()
+        relation, name = table.relation, self.context.project.name_of(key)
+        if table.checksum:
+            self.tables[relation] = table.checksum
+        else:
+            relation = f"memory.main.{quoting.name(f'source {key}')}"
+            self.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {table.relation}")
+        return self.table(relation, name, table.checksum.rows if table.checksum else 0)
 
     def file(self, spec: SourceSpec) -> Query:
         """Files that Python code reads as a table, as they stand now."""
@@ -162,7 +175,7 @@ class Relations:
                 self.context.engines[away.engine].describe(away.table)._replace(schema=away.columns, rows=record.rows)
             )
             return self.elsewhere(str(away), label, away.engine, remote)
-        table = table_of(record.workflow, record.name)
+        table = self.context.table_at(record.place)
         return self.stored(table, label, record.rows, schema or schema_of(self.connection, table))
 
     def table(self, table: str, label: str, rows: int) -> Query:

@@ -15,6 +15,7 @@ from forerun.plan.nodes import Node, Query, Scan, Values
 from forerun.project.sources.data import Part, SourceData
 from forerun.project.sources.ranges import Ranges, as_number
 from forerun.project.sources.versions import Difference, Versions, version_of
+from forerun.run import table_changes
 from forerun.run.relations import Relations
 from forerun.run.remote_changes import RemoteChanges
 from forerun.sql import quoting
@@ -26,6 +27,12 @@ _SMALL_BYTES = 16 << 20
 _SMALL_BYTES_IF_FORCED = 512 << 20
 _QUICKLY_COMPARED_ROWS = 200_000
 _MOST_COMPARED_SHARE = 0.1
+
+
+def _known(change: Change | str) -> Change:
+    if isinstance(change, str):
+        raise Recompute(change)
+    return change
 
 
 class SourceChanges:
@@ -46,6 +53,8 @@ class SourceChanges:
         """The name and the version of the source that `scan` reads, if it reads one."""
         if data := self._relations.by_relation.get(scan.relation):
             return data.name, self._version(data)
+        if checksum := self._relations.tables.get(scan.relation):
+            return scan.label, table_changes.version_of(checksum)
         return (scan.label, self.remote.version(scan)) if scan.relation.startswith("source ") else None
 
     def _version(self, data: SourceData) -> str:
@@ -64,6 +73,12 @@ class SourceChanges:
         """Raises `Recompute` where the earlier rows are not known."""
         if version is None:
             raise Recompute(f"source {scan.label} was not read before")
+        if scan.relation in self._relations.tables:
+            if (scan.relation, version) not in self._changes:
+                self._changes[scan.relation, version] = table_changes.since(
+                    self._relations, scan, version, self._deltas
+                )
+            return _known(self._changes[scan.relation, version])
         if (data := self._relations.by_relation.get(scan.relation)) is None:
             return self.remote.since(scan, version)
         if (data.name, version) not in self._changes:
@@ -71,9 +86,7 @@ class SourceChanges:
             self._parts[new.relation] = data, data.parts
             found = None if version == self._version(data) else self.versions.difference(version, data)
             self._changes[data.name, version] = found if isinstance(found, str) else self._change(data, new, found)
-        if isinstance(change := self._changes[data.name, version], str):
-            raise Recompute(change)
-        return change
+        return _known(self._changes[data.name, version])
 
     def _change(self, data: SourceData, new: Scan, found: Difference | None) -> Change | str:
         names = [name for name, _ in data.columns]

@@ -30,7 +30,7 @@ from forerun.store.ledger import (
 )
 
 _MOST_REASONS = 3
-_ARRIVING = ("source ", "file ", "files ", "the date", "the generation ", "something that ")
+_ARRIVING = ("source ", "table ", "file ", "files ", "the date", "the generation ", "something that ")
 Outside = Callable[[Source], tuple[SourceFile, ...] | str]
 """The files that stand for a source here, or else its version on its engine, which is empty if it has none."""
 
@@ -113,7 +113,8 @@ class Inputs:
     def _described(self, workflow: Workflow, key: str) -> tuple[str, str]:
         stack = [key]
         while stack:
-            reads = [read for read in self.project.inputs[stack[-1]] if read in self.project.steps]
+            inputs = () if stack[-1] in self.project.tables else self.project.inputs[stack[-1]]
+            reads = [read for read in inputs if read in self.project.steps]
             if missing := [read for read in reads if (workflow.name, read) not in self._steps]:
                 stack += missing
             elif (workflow.name, top := stack.pop()) not in self._steps:
@@ -129,6 +130,10 @@ class Inputs:
         return f"step {own_name(step.name.removeprefix(LATEST))}"
 
     def _describe(self, workflow: Workflow, step: Step, reads: list[str]) -> tuple[str, str]:
+        if step.table:
+            recipe = Recipe({f"table {step.name}": key_of(step.table)})
+            self.recipes[id := key_of(recipe)] = recipe
+            return id, ""
         itself = f"step {own_name(step.name)}"
         parts = {self._text_part(step): key_of(step.sql), "the time zone": self.project.settings.timezone}
         if use := step.use:

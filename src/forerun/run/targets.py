@@ -19,7 +19,6 @@ from forerun.run.planning import STATE, Target
 from forerun.sql.binder import schema_of
 from forerun.store.cache import key_of
 from forerun.store.ledger import Elsewhere, Published
-from forerun.store.warehouse import table_of
 
 At = tuple[str, str]
 """A workflow, and the key of one of its targets."""
@@ -51,7 +50,7 @@ class Targets:
         keys = ("steps", self._context.project.name_of(target.key), "to")
         with self._context.engines.using(to.engine) as engine, blaming(self._context.project, *keys):
             if is_change and record and was and isinstance(engine, Updatable):
-                schema = schema_of(connection, table_of(record.workflow, record.name))
+                schema = schema_of(connection, self._context.table_at(record.place))
                 staged = engine.stage_changes(to.table, schema, f"FROM {table}", connection, was.version)
             else:
                 assert isinstance(engine, Writable)

@@ -24,7 +24,6 @@ from forerun.sql import quoting
 from forerun.sql.binder import schema_of
 from forerun.sql.references import READS_TIME
 from forerun.store.ledger import GONE
-from forerun.store.warehouse import table_of
 
 _EXAMPLES = 10
 _NESTED_DIGITS = {"DOUBLE": 8, "FLOAT": 4}
@@ -125,7 +124,7 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
         for error in computed.errors.values():
             raise error
         for key in keys:
-            stored = table_of(workflow.name, published[key].name)
+            stored = context.table_at(published[key].place)
             if published[key].away:
                 fetched = lifter.sample_now(query_of(computer.relations.published(published[key], key)), key).node
                 stored = fetched.relation if isinstance(fetched, Scan) else stored

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,14 @@ FORMAT = 1
 STATES = "_forerun"
 """The schema of the ledger and the states."""
 GONE = "its table is gone"
-ROLES = FAILING, KEPT, LATEST, PREVIOUS, UNCHECKED = "failing.", "kept.", "latest.", "previous.", "unchecked."
+FAILING, KEPT, LATEST, PREVIOUS, TESTS, UNCHECKED = ROLES = (
+    "failing.",
+    "kept.",
+    "latest.",
+    "previous.",
+    "tests.",
+    "unchecked.",
+)
 """What the names of the steps that forerun adds start with."""
 EARLY = "_forerun early "
 """Before a workflow's name, the owner of what its early runs have built."""
@@ -138,6 +145,12 @@ class Published(msgspec.Struct, frozen=True, omit_defaults=True):
     turn: Turn | None = None
     counts: list[int] = []
     """For failing rows, how many fail each check."""
+    alias: tuple[str, str] | None = None
+    """The schema and the name of its table, where the project chooses them."""
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.alias or place_of(self.workflow, self.name)
 
     @property
     def away(self) -> Elsewhere | None:
@@ -181,6 +194,19 @@ class Ledger(msgspec.Struct):
             [record for record in records if record.workflow != STATES]
         ).by_key()
         return msgspec.structs.replace(self, states=list(states.values())).updated(list(outputs.values()), recipes)
+
+    def checked(self, checksum: Callable[[Published], Checksum | None]) -> Ledger:
+        """With the damage that the checksum of each table shows. There is none for a table that is gone."""
+
+        def checked(each: Published) -> Published:
+            if each.away or (each.workflow == STATES and each.export):
+                return each
+            found = checksum(each)
+            damage = "its table was changed by another program" * (found != each.checksum) if found else GONE
+            return each if damage == each.damage else msgspec.structs.replace(each, damage=damage)
+
+        outputs, states = list(map(checked, self.outputs)), list(map(checked, self.states))
+        return msgspec.structs.replace(self, outputs=outputs, states=states)
 
     def versions(self) -> set[str]:
         """The versions of sources that anything stored was made from."""

@@ -18,10 +18,9 @@ from forerun.sql.diagnostics import Complaint
 from forerun.store.cache import key_of
 from forerun.store.changes import Changes
 from forerun.store.glancing import let_go
-from forerun.store.ledger import FORMAT, GONE, STATES, Checksum, Ledger, Published, place_of
+from forerun.store.ledger import FORMAT, STATES, Checksum, Ledger, Published
 
-CATALOG = '"forerun warehouse"'
-_LEDGER = f"{CATALOG}._forerun.ledger"
+_LEDGER = STATES, "ledger"
 _STAGED = "_forerun_next_"
 _POLL_SECONDS = 0.1
 _REBUILD = "if it is damaged, restore it, or move it away and run again to rebuild every output"
@@ -32,19 +31,13 @@ class Busy(RunError):
     """Another process holds the warehouse."""
 
 
-def table_of(workflow: str, name: str) -> str:
-    return ".".join([CATALOG, *map(quoting.name, place_of(workflow, name))])
+def table_at(catalog: str, place: tuple[str, str]) -> str:
+    return ".".join(map(quoting.name, (catalog, *place)))
 
 
-def staged_table_of(workflow: str, name: str) -> str:
+def staged(place: tuple[str, str]) -> tuple[str, str]:
     """Where an output is built. It is in the output's own schema, as a table cannot move between schemas."""
-    schema, name = place_of(workflow, name)
-    return table_of(schema, _STAGED + name)
-
-
-def _renaming(table: str, record: Published) -> list[str]:
-    name = quoting.name(place_of(record.workflow, record.name)[1])
-    return [f"DROP TABLE IF EXISTS {table_of(record.workflow, record.name)}", f"ALTER TABLE {table} RENAME TO {name}"]
+    return place[0], _STAGED + place[1]
 
 
 def checksum(connection: duckdb.DuckDBPyConnection, table: str) -> Checksum:
@@ -63,6 +56,7 @@ class Commit:
     dropped: list[Published] = field(default_factory=list)
     renamed: list[tuple[Published, Published]] = field(default_factory=list)
     """From and to, before anything is built in their place."""
+    dropped_views: list[tuple[str, str]] = field(default_factory=list)
 
     def extend(self, other: Commit) -> None:
         self.built += other.built
@@ -72,15 +66,17 @@ class Commit:
 
 
 class Warehouse:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path, write: bool, patience: float) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, path: Path, catalog: str, write: bool, patience: float
+    ) -> None:
         """Attaches the file, waiting up to `patience` seconds for another process to let go of it."""
         self._connection = connection
-        self.path = path
+        self.path, self._catalog = path, catalog
         deadline = time.monotonic() + patience
         while True:
             try:
                 options = "TYPE duckdb" + ", READ_ONLY" * (not write)
-                connection.execute(f"ATTACH {quoting.string(str(path))} AS {CATALOG} ({options})")
+                connection.execute(f"ATTACH {quoting.string(str(path))} AS {quoting.name(catalog)} ({options})")
                 if not write:
                     let_go(path)
                 return
@@ -97,76 +93,80 @@ class Warehouse:
 
     def close(self) -> None:
         with suppress(duckdb.Error):  # what was committed is in the log, which the next to open the file replays
-            self._connection.execute(f"DETACH {CATALOG}")
+            self._connection.execute(f"DETACH {quoting.name(self._catalog)}")
+
+    def _table(self, place: tuple[str, str]) -> str:
+        return table_at(self._catalog, place)
+
+    def _renaming(self, old: tuple[str, str], new: tuple[str, str]) -> list[str]:
+        return [
+            f"DROP TABLE IF EXISTS {self._table(new)}",
+            f"ALTER TABLE {self._table(old)} RENAME TO {quoting.name(new[1])}",
+        ]
 
     def tables(self) -> dict[tuple[str, str], tuple[str, str]]:
         """The schema and name of each table and view, keyed by both in lower case."""
         found = self._connection.execute(
             "SELECT table_schema, table_name FROM information_schema.tables "
-            f"WHERE table_catalog = {quoting.string(CATALOG[1:-1])}"
+            f"WHERE table_catalog = {quoting.string(self._catalog)}"
         )
         return {(schema.lower(), name.lower()): (schema, name) for schema, name in found.fetchall()}
+
+    def stored_ledger(self) -> Ledger:
+        """The ledger as it was committed."""
+        if _LEDGER not in self.tables():
+            return Ledger()
+        for format, document in self._connection.execute(
+            f"SELECT format, document FROM {self._table(_LEDGER)}"
+        ).fetchall():
+            if format > FORMAT:
+                raise RunError("the warehouse was written by a later forerun", Place(self.path.name), "upgrade forerun")
+            try:
+                return msgspec.json.decode(document, type=Ledger)
+            except msgspec.DecodeError:
+                raise RunError("the warehouse's ledger is damaged", Place(self.path.name), _REBUILD) from None
+        return Ledger()
 
     def read_ledger(self) -> Ledger:
         """The ledger, with every output checked against its table, as another program may have written here."""
         tables = self.tables()
-        if ("_forerun", "ledger") not in tables:
-            return Ledger()
-        for format, document in self._connection.execute(f"SELECT format, document FROM {_LEDGER}").fetchall():
-            if format > FORMAT:
-                raise RunError("the warehouse was written by a later forerun", Place(self.path.name), "upgrade forerun")
-            try:
-                ledger = msgspec.json.decode(document, type=Ledger)
-            except msgspec.DecodeError:
-                raise RunError("the warehouse's ledger is damaged", Place(self.path.name), _REBUILD) from None
+        return self.stored_ledger().checked(
+            lambda each: self._checksum(each) if tuple(map(str.lower, each.place)) in tables else None
+        )
 
-            def checked(each: Published) -> Published:
-                if each.away or (each.workflow == STATES and each.export):
-                    return each
-                is_there = tuple(map(str.lower, place_of(each.workflow, each.name))) in tables
-                return msgspec.structs.replace(each, damage=self._damage(each) if is_there else GONE)
-
-            outputs, states = list(map(checked, ledger.outputs)), list(map(checked, ledger.states))
-            return msgspec.structs.replace(ledger, outputs=outputs, states=states)
-        return Ledger()
-
-    def _damage(self, output: Published) -> str:
+    def _checksum(self, output: Published) -> Checksum:
         try:
-            same = checksum(self._connection, table_of(output.workflow, output.name)) == output.checksum
+            return checksum(self._connection, self._table(output.place))
         except duckdb.IOException as error:
             cause = f"cannot read the warehouse: {Complaint.of(error).message}"
             raise RunError(cause, Place(self.path.name), _REBUILD) from None
-        return "" if same else "its table was changed by another program"
 
     def prepare(self, workflows: Iterable[str]) -> None:
         for name in (*workflows, STATES):
-            self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {CATALOG}.{quoting.name(name)}")
+            self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoting.name(self._catalog)}.{quoting.name(name)}")
 
     def sweep(self) -> None:
         """Drops what a failed or killed run was building."""
         for schema, name in self.tables().values():
             if name.startswith(_STAGED):
-                self._connection.execute(f"DROP TABLE {table_of(schema, name)}")
+                self._connection.execute(f"DROP TABLE {self._table((schema, name))}")
 
     def commit(self, ledger: Ledger, tables: Commit) -> None:
         """Changes the `tables` and stores `ledger`, all or nothing."""
         document, built = quoting.string(msgspec.json.encode(ledger).decode()), tables.built
         statements = [
-            *(each for old, new in tables.renamed for each in _renaming(table_of(old.workflow, old.name), new)),
-            *(each for new in built for each in _renaming(staged_table_of(new.workflow, new.name), new)),
-            *(
-                f"DROP TABLE IF EXISTS {table_of(output.workflow, output.name)}"
-                for output in tables.dropped
-                if not output.away
-            ),
-            f"CREATE SCHEMA IF NOT EXISTS {CATALOG}.{STATES}",
-            f"CREATE OR REPLACE TABLE {_LEDGER} AS SELECT {FORMAT} AS format, {document} AS document",
+            *(f"DROP VIEW {self._table(place)}" for place in tables.dropped_views),
+            *(each for old, new in tables.renamed for each in self._renaming(old.place, new.place)),
+            *(each for new in built for each in self._renaming(staged(new.place), new.place)),
+            *(f"DROP TABLE IF EXISTS {self._table(output.place)}" for output in tables.dropped if not output.away),
+            f"CREATE SCHEMA IF NOT EXISTS {quoting.name(self._catalog)}.{STATES}",
+            f"CREATE OR REPLACE TABLE {self._table(_LEDGER)} AS SELECT {FORMAT} AS format, {document} AS document",
         ]
         try:
             self._connection.execute("BEGIN")
             for record, changes in tables.changed:
                 if record not in tables.dropped:
-                    changes.apply(self._connection, table_of(record.workflow, record.name))
+                    changes.apply(self._connection, self._table(record.place))
             for statement in (*statements, "COMMIT"):
                 self._connection.execute(statement)
         except BaseException:
