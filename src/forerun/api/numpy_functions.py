@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -72,7 +73,8 @@ def _deviation(skips_nan: bool, x: Matrix, axis: Along = None, *, ddof: int = 0,
 
 
 implements(np.nansum)(partial(_sum, True))
-for _name, _own in {"mean": _mean, "var": _variance, "std": _deviation}.items():
+_MOMENTS: dict[str, Callable[..., Any]] = {"mean": _mean, "var": _variance, "std": _deviation}
+for _name, _own in _MOMENTS.items():
     implements(getattr(np, _name))(partial(_own, False))
     implements(getattr(np, f"nan{_name}"))(partial(_own, True))
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from forerun.project.python.steps import Use
 
 STATE_FOLDER = ".forerun"
+WAREHOUSE = "warehouse.duckdb"
 
 
 class Table(NamedTuple):
@@ -188,6 +189,7 @@ class Definition:
             raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
         self.root = Path(os.path.abspath(root))
         self.state = state or self.root / STATE_FOLDER
+        self.warehouse = self.root / WAREHOUSE
         self._code = code or self.root
         self.config = Config(self._code)
         self.settings = self.config.settings

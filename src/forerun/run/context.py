@@ -35,8 +35,7 @@ if TYPE_CHECKING:
     from forerun.store.warehouse import Commit, Warehouse
 
 T = TypeVar("T")
-WAREHOUSE = "warehouse.duckdb"
-_PATIENCE_SECONDS = 5
+PATIENCE_SECONDS = 5
 
 
 class Context:
@@ -45,10 +44,8 @@ class Context:
     catalog = "forerun warehouse"
     """What SQL calls the warehouse."""
 
-    def __init__(self, root: Path, options: Options, write: bool, stack: ExitStack) -> None:
-        self.options = options
-        self.project = project = Definition(root, options.params, options.is_script, options.code, options.state)
-        stack.callback(project.close)
+    def __init__(self, project: Definition, options: Options, write: bool, stack: ExitStack) -> None:
+        self.options, self.project = options, project
         self.engines = Engines(project, self._adopt)
         self.inputs = Inputs(project, options.clock, self._outside, lambda *at: self.generations.turn(*at).number)
         if options.engine and options.engine not in (names := [LOCAL, *project.settings.engines]):
@@ -57,13 +54,11 @@ class Context:
                 hint=did_you_mean(options.engine, names) or f"there are: {', '.join(names)}",
             )
         self.history = History(project.state)
-        own = project.root / WAREHOUSE
+        own = project.warehouse
         self.is_trial = os.path.realpath(options.warehouse or own) != os.path.realpath(own)
         self.path = Path(os.path.abspath(options.warehouse)) if options.warehouse and self.is_trial else own
         self.is_writing, self._stack, self._in_root = write, stack, False
         self._copy = LedgerCopy(project.state, self.path)
-        if write:
-            stack.enter_context(run_lock(project.state, self.path))
         for step in project.steps.values():
             self.read_files_from_root(step)
 
@@ -121,7 +116,7 @@ class Context:
             self.path,
             self.catalog,
             self.is_writing,
-            _PATIENCE_SECONDS if self.is_writing else 0,
+            PATIENCE_SECONDS if self.is_writing else 0,
         )
         self._stack.push(lambda kind, *_: self._close(warehouse, settled=kind is None))
         self.ledger = self._copy.current() or warehouse.read_ledger()
@@ -284,6 +279,11 @@ class Context:
 def opened(root: Path, options: Options, write: bool = False) -> Iterator[Context]:
     try:
         with ExitStack() as stack:
-            yield Context(root, options, write, stack)
+            project = Definition(root, options.params, options.is_script, options.code, options.state)
+            stack.callback(project.close)
+            context = Context(project, options, write, stack)
+            if write:
+                stack.enter_context(run_lock(project.state, context.path))
+            yield context
     except OSError as error:
         raise RunError(error.strerror or str(error), Place(error.filename) if error.filename else None) from None

@@ -14,7 +14,7 @@ from pathlib import Path
 from forerun.api import functions
 from forerun.api.session import Forms
 from forerun.engines.duckdb import scratch_table
-from forerun.project.definition import Step
+from forerun.project.definition import Definition, Step
 from forerun.project.python import watching
 from forerun.run.computing import Computer
 from forerun.run.context import Context
@@ -33,7 +33,7 @@ class ScriptSession(StepSession):
         self.depth = depth
         atexit.register((stack := ExitStack()).close)
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="forerun-")))
-        context = Context(root, Options(is_script=True), False, stack)
+        context = Context(Definition(root, may_be_empty=True), Options(is_script=True), False, stack)
         self._computer = Computer(context)
         step = context.project.make_step("script", "script", "SELECT 1")
         super().__init__(self._computer.lifter(context.all_workflows[0]), step, "")

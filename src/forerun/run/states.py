@@ -98,11 +98,9 @@ class StateKeeper:
             kept.action, kept.update, kept.new = "replace", None, self.updater.recomputed(definition)
             kept.is_incremental, kept.share, kept.reason = False, 1, f"{kept.home} cannot apply its delta"
         if basis and kept.action == "keep":
-            views = {
-                key: self.records[key]
-                for key in basis.states
-                if is_known(key) and self.records[key].strategy == "views"
-            } | views
+            for key in basis.states:
+                if is_known(key) and self.records[key].strategy == "views":
+                    views.setdefault(key, self.records[key])
         elif has_views and not kept.update and self.layout.may_have_views(definition):
             self.layout.over_views(self.updater.normalizer.input_of(definition), lambda view: use(view, True))
         kept.basis = self.updater.basis(plan, definition, list(views.values()))

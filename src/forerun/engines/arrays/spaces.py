@@ -91,7 +91,7 @@ class Chunk:
 
     @property
     def size(self) -> int:
-        return size_of(self.values) + sum(each.nbytes for each in (*self.indexes, self.keys) if each is not None)
+        return size_of(self.values) + sum(int(each.nbytes) for each in (*self.indexes, self.keys) if each is not None)
 
 
 class Space:
