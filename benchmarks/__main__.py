@@ -16,6 +16,7 @@ from benchmarks import (
     campaign,
     day,
     engines,
+    everything,
     experiments,
     generated,
     late_returns,
@@ -31,6 +32,7 @@ from benchmarks import (
 )
 
 BENCHMARKS = {
+    "everything": everything,
     "peaks": peaks,
     "peaks8": peaks8,
     "nothing": nothing,

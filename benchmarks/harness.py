@@ -145,12 +145,16 @@ def verdict(targets: Sequence[Target]) -> bool:
     return all(target.met for target in targets)
 
 
-def report(title: str, timings: Sequence[Timing], targets: Sequence[Target]) -> bool:
-    """Prints both as Markdown, and says whether every target is met."""
+def print_timings(title: str, timings: Sequence[Timing]) -> None:
     print(f"{title}. Whole processes, median of {len(timings[0].seconds)}.\n")
     rows = (
         (t.name, f"{t.time:.3f}", f"{min(t.seconds):.3f} to {max(t.seconds):.3f}", f"{t.memory / 2**20:,.0f}")
         for t in timings
     )
     print_table(["process", "seconds", "range", "peak MiB"], rows)
+
+
+def report(title: str, timings: Sequence[Timing], targets: Sequence[Target]) -> bool:
+    """Prints both as Markdown, and says whether every target is met."""
+    print_timings(title, timings)
     return verdict(targets)

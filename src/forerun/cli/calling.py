@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +23,7 @@ from forerun.run.reports import Problem
 from forerun.show.tables import printable
 
 Command = Callable[..., None]
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 WORKFLOW = click.option("--workflow", "-w", multiple=True, metavar="NAME", help="Only this workflow. May be repeated.")
 SELECT = click.option(
@@ -74,6 +77,12 @@ def complain(problem: Problem) -> None:
 
 
 class Commands(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Looking for cycles while the process imports, and again as it exits, takes a fifth of a short run."""
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
+
     def invoke(self, context: click.Context) -> Any:
         """A wrong call that asks for JSON gets that too."""
         wants_json = "--json" in context.args

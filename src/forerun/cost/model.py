@@ -52,6 +52,9 @@ DEFAULT_PRICES: Mapping[str, float] = {
 }
 
 _CACHED_ROWS = 8_000
+_WORDS_PER_FILE = 24_000
+_WORDS_PER_COLUMN_OF_A_FILE = 1_000
+"""What could be decoded in the time that it takes to open one."""
 _BYTES_PER_HELD_WORD = 24
 _MICROSECOND = 1e-6
 _LEAST_CALL_SECONDS = 2e-7
@@ -161,7 +164,12 @@ class CostModel:
         return Estimate("", self.rows(copy), self.copying(copy), 0, self.rows(copy), self._copying_work(copy))
 
     def _copying_work(self, copy: Scan) -> Work:
-        return {"decode": self.rows(copy) * words(copy.types), **self._storing_work(copy)}
+        return {"decode": self.rows(copy) * words(copy.types) + self.opening(copy), **self._storing_work(copy)}
+
+    def opening(self, scan: Scan) -> float:
+        """The work of opening its files, in words decoded."""
+        files = self.statistics.relations[scan.relation].files
+        return max(0, files - 1) * (_WORDS_PER_FILE + _WORDS_PER_COLUMN_OF_A_FILE * scan.width)
 
     def _reading(self, scan: Node) -> str:
         """The kind of work that a word of `scan` is."""
@@ -227,7 +235,8 @@ class CostModel:
             work["compute"] *= size.unskipped if isinstance(node, Filter) else 1
         match node:
             case Scan():
-                work[self._reading(node)] = size.rows * words(node.types)
+                kind = self._reading(node)
+                work[kind] = size.rows * words(node.types) + (self.opening(node) if kind == "decode" else 0)
             case Shared():
                 work["read"] = size.rows * words(node.types)
             case Join() | SidedJoin():

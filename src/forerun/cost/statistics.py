@@ -23,6 +23,8 @@ _FEW_ROWS = 10_000
 _NEARLY_ALL = 0.7
 """DuckDB's approximate count of distinct values can be off by a quarter."""
 _ASKED_OFTEN = 6
+_FILES_PER_QUESTION = 10
+"""Opening so many files takes as long as answering a question."""
 _TIMED_ROWS = 64
 _UNTIMED_SECONDS = 1e-4
 
@@ -47,6 +49,7 @@ class Relation(NamedTuple):
     """A SELECT of about so many rows, in runs of neighbours from all over the relation."""
     is_remote: bool = False
     """Whether only its sample can be read here."""
+    files: int = 0
 
 
 class Timed(Protocol):
@@ -71,7 +74,8 @@ class _Sample:
     wanted: set[int] = field(default_factory=set)
     """The columns that were asked about while sampling was off. They are read together."""
     rows: int = 0
-    asked: int = 0
+    asked: float = 0
+    """How often the relation itself was read since columns were last loaded."""
 
 
 class Statistics:
@@ -214,12 +218,15 @@ class Statistics:
     def _table(self, relation: str, columns: frozenset[int]) -> str:
         """A table with `columns` of the sample. A small relation is its own sample, until it is asked about often."""
         sample, table = self._samples[relation], f"temp.sample_{digest(relation)}"
-        whole, sample.asked = self.is_whole(relation) and not self.relations[relation].is_remote, sample.asked + 1
-        if whole and (sample.asked < _ASKED_OFTEN or (sample.loaded and not columns <= sample.loaded)):
-            return relation
+        facts = self.relations[relation]
+        if (whole := self.is_whole(relation) and not facts.is_remote) and not (columns and columns <= sample.loaded):
+            sample.asked += 1 + facts.files / _FILES_PER_QUESTION
+            if sample.asked < _ASKED_OFTEN or not columns:
+                return relation
+            sample.asked = 0
         if not columns <= sample.loaded:
             missing = sorted((columns | sample.wanted) - sample.loaded)
-            source = relation if whole else f"({self.relations[relation].sample(SAMPLE_ROWS)})"
+            source = relation if whole else f"({facts.sample(SAMPLE_ROWS)})"
             rows = f"SELECT {', '.join(sample.names[i] for i in missing)} FROM {source}"
             if sample.loaded:
                 rows = f"FROM {table} POSITIONAL JOIN ({rows})"

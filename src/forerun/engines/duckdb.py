@@ -30,6 +30,12 @@ _SETTINGS = {
     # The second loses rows above a UNION ALL of left joins whose right side it finds empty, as in a delta.
     "disabled_optimizers": "partial_aggregate_pushdown, projection_pullup",
 }
+_PROCESS_BYTES = 100_000_000
+_THREAD_BYTES = 8_000_000
+_UNCOUNTED_SHARE = 0.12
+"""Of its limit, what DuckDB takes beyond it, mostly as memory that it has freed and not given back."""
+_LEAST_BYTES = 128_000_000
+"""With less it can hardly spill, so a limit that leaves less is exceeded instead."""
 _scratch_numbers = count()
 _NO_ROOM = re.compile("(?i)No space left|File too large|quota exceeded|not enough space|max_temp_directory_size")
 
@@ -96,6 +102,17 @@ class DuckDB:
                 f"DuckDB refuses a setting: {Complaint.of(error).message}", Place("forerun.toml")
             ) from None
         self.memory: int = memory
+        """What DuckDB may hold."""
+        self._limit = memory if memory_limit else None
+        self._beside = 0
+        self.leave_room(_PROCESS_BYTES + _THREAD_BYTES * self.threads + int(_UNCOUNTED_SHARE * memory))
+
+    def leave_room(self, size: int) -> None:
+        """Takes so many bytes from DuckDB, as the project's limit is for the whole process."""
+        self._beside += size
+        if self._limit:
+            self.memory = max(self._limit - self._beside, min(self._limit, _LEAST_BYTES))
+            self.connection.execute(f"SET GLOBAL memory_limit = '{self.memory}B'")
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         with self._guard:

@@ -36,8 +36,10 @@ def scans_in(trees: Iterable[Node]) -> dict[str, Counter[Scan]]:
 def gain(copy: Scan, scans: Mapping[Scan, float], model: CostModel) -> float:
     """How many times its own cost the copy saves those `scans` that it has the columns for."""
     held, prices = set(copy.schema), model.prices
-    read = sum(times * words(scan.types) for scan, times in scans.items() if held.issuperset(scan.schema))
-    saved = read * model.rows(copy) * (prices["decode"] - prices["read"]) / model.threads
+    served = {scan: times for scan, times in scans.items() if held.issuperset(scan.schema)}
+    read = sum(times * words(scan.types) for scan, times in served.items())
+    opening = sum(times * model.opening(scan) for scan, times in served.items()) * prices["decode"]
+    saved = (read * model.rows(copy) * (prices["decode"] - prices["read"]) + opening) / model.threads
     return saved / model.copying(copy) if model.noise is None else read / model.copying(copy)
 
 

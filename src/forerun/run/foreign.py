@@ -21,12 +21,15 @@ from forerun.errors import ForerunError
 from forerun.plan.foreign import Apply, Foreign, Linear
 from forerun.run.context import Context
 
+_LIBRARIES_AND_BATCHES_BYTES = 160_000_000
+
 
 class Python:
     """Operators run one at a time, as the user's code may not be safe in threads."""
 
     def __init__(self, context: Context, statistics: Statistics) -> None:
         self._engine, self._statistics = context.engine, statistics
+        self._engine.leave_room(_LIBRARIES_AND_BATCHES_BYTES)
         code = context.project.code
         self._setting = code.setting if code else None
         self._workers = Workers(self._engine.threads, self._setting)

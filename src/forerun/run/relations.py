@@ -114,7 +114,7 @@ class Relations:
 
     def _view(self, relation: str, data: SourceData, source: Source) -> Query:
         self.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {data.select()}")
-        query = self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample))
+        query = self._scan(relation, source.name, data.columns, Relation(data.rows, data.sample, files=len(data.parts)))
         if source.spec.engine:  # a mirror holds as text what Parquet would round
             query = self._cast(query, dict(self.context.engines.describe(source).schema), source)
         return self._declared(query, source)

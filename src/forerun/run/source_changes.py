@@ -157,7 +157,7 @@ class SourceChanges:
         if relation not in self._parts:
             self._relations.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {data.select(parts)}")
             self._relations.statistics.relations[relation] = Relation(
-                rows, partial(SourceData.sample, replace(data, parts=tuple(parts)))
+                rows, partial(SourceData.sample, replace(data, parts=tuple(parts))), files=len(parts)
             )
             self._parts[relation] = data, parts
         return Scan(relation, f"{data.name} ({words})", data.columns, step=data.name)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from forerun.engines.arrow import INCOMING, from_numbers, offer
 from forerun.engines.duckdb import DuckDB, create_table
 from forerun.engines.python import dataframes
-from forerun.engines.python.partitions import BATCH_ROWS, NO_ROWS, Partitions
+from forerun.engines.python.partitions import NO_ROWS, Partitions
 from forerun.errors import Place
 from forerun.frames import CodeFailed, Misguessed, blamed
 from forerun.plan import types
@@ -84,7 +84,7 @@ class Application:
         for number, frames in self._partitions.calls(at_least_one=at_once):
             held.append((number, outputs := self._called(number, frames)))
             size += _ROWS_PER_FRAME + sum(map(len, outputs))
-            if size > BATCH_ROWS and not at_once:
+            if size > self._partitions.batch_rows and not at_once:
                 yield [self._joined(held, output) for output in range(len(outputs))]
                 held, size = [], 0
         if held:

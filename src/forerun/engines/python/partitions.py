@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,22 +17,25 @@ from forerun.plan.foreign import Apply, positions
 from forerun.sql import quoting
 from forerun.sql.generate import numbered
 
-BATCH_ROWS = 1 << 17
+_BATCH_ROWS = 1 << 17
+_BATCH_BYTES = 6 << 20
+"""A batch is held about six times over on its way through an operator."""
+_PIECE_ROWS = 1 << 11
 NO_ROWS = 0
 """The number of the one call that an operator with no partitions or rows is given, to learn its columns."""
 
 
-def _runs(reader: pa.RecordBatchReader, kind: Kind) -> Iterator[tuple[int, Cutter, int, int]]:
-    for batch in filter(len, reader):
+def _runs(batches: Iterable[pa.RecordBatch], kind: Kind) -> Iterator[tuple[int, Cutter, int, int]]:
+    for batch in batches:
         numbers = to_numbers(batch.columns[-1], 0, np.int64)
         cutter = Cutter(pa.Table.from_batches([batch.remove_column(batch.num_columns - 1)]), kind)
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]):
             yield int(numbers[start]), cutter, start, stop
 
 
-def _grouped(reader: pa.RecordBatchReader, kind: Kind) -> Iterator[tuple[int, Any]]:
+def _grouped(batches: Iterable[pa.RecordBatch], kind: Kind) -> Iterator[tuple[int, Any]]:
     """A frame for each number in the last column, by which the rows are sorted."""
-    for number, found in groupby(_runs(reader, kind), lambda run: run[0]):
+    for number, found in groupby(_runs(batches, kind), lambda run: run[0]):
         if len(runs := list(found)) == 1:
             _, cutter, start, stop = runs[0]
             yield number, cutter.frame(start, stop)
@@ -47,6 +50,8 @@ class Partitions:
         self, engine: DuckDB, node: Apply, kinds: Sequence[Kind], selects: Sequence[str], stack: ExitStack
     ) -> None:
         self._engine, self._node, self._kinds, self._stack = engine, node, kinds, stack
+        self.batch_rows = _BATCH_ROWS
+        """How many rows make a batch, going by the size of the latest."""
         self._connection = stack.enter_context(engine.working())
         self._parted = {at: self._staged(select) for at, select in enumerate(selects) if node.keys(at)}
         self.keys = self._staged(self._numbered_keys()) if self._parted else ""
@@ -80,7 +85,21 @@ class Partitions:
             source = f"{self._parted[position]} AS t JOIN {self.keys} AS k ON {on}"
             values, order = [*values, "k.number"], ["k.number", *order, "t.rowid"]
         sql = f"SELECT {', '.join(values)} FROM {source}" + (f" ORDER BY {', '.join(order)}" if order else "")
-        return self._stack.enter_context(self._engine.working()).sql(sql).to_arrow_reader(BATCH_ROWS)
+        if order:  # a sort that is being read holds its memory, which storing the results needs
+            sql = f"FROM {self._staged(sql)}"
+        return self._stack.enter_context(self._engine.working()).sql(sql).to_arrow_reader(_PIECE_ROWS)
+
+    def _batches(self, position: int) -> Iterator[pa.RecordBatch]:
+        pieces: list[pa.RecordBatch] = []
+        rows = size = 0
+        for piece in chain(filter(len, self._readers[position]), [None]):
+            if pieces and (piece is None or rows >= _BATCH_ROWS or size >= _BATCH_BYTES):
+                self.batch_rows = min(_BATCH_ROWS, rows * _BATCH_BYTES // max(1, size))
+                whole, pieces, rows, size = pa.Table.from_batches(pieces).combine_chunks(), [], 0, 0
+                yield from whole.to_batches()
+            if piece is not None:
+                pieces.append(piece)
+                rows, size = rows + len(piece), size + piece.get_total_buffer_size()
 
     def _constant(self, position: int) -> pa.Table:
         """All of an input that is handed whole, and none of another."""
@@ -93,11 +112,11 @@ class Partitions:
     def _streamed(self) -> Iterator[tuple[int, dict[int, Any]]]:
         """For each call, its number and the frames of the inputs that have rows for it."""
         if self._node.traits.rowwise:
-            for batch in filter(len, self._readers[0]):
+            for batch in self._batches(0):
                 yield 1, {0: to_frame(pa.Table.from_batches([batch]), self._kinds[0])}
         elif not self._parted:
             yield 1, {}
-        groups = {at: _grouped(self._readers[at], self._kinds[at]) for at in self._parted}
+        groups = {at: _grouped(self._batches(at), self._kinds[at]) for at in self._parted}
         waiting = {at: found for at in groups if (found := next(groups[at], None))}
         while waiting:
             number = min(number for number, _ in waiting.values())

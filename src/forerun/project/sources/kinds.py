@@ -140,7 +140,11 @@ def stated_date(value: str, date_format: str) -> str:
 _FULL_WIDTH = "".join(chr(ord(letter) + 0xFEE0) for letter in "0123456789.,-")
 _GAP = r"[ '\x{a0}\x{202f}\x{2019}]"
 _NUMERIC_DATE = r"\d\d?([./-]\d\d?[./-]\d{4}|/\d\d?/\d\d)( \d\d?:.*)?"
-_NAMED_DATE = r"(\d\d?-\pL{3}-\d\d|\d\d?[ -]\pL{3,9}[ -]\d{4}|\pL{3,9} \d\d?, \d{4}|\d{4}\.\d\d\.\d\d)( \d\d?:.*)?"
+# strptime knows only English months, and a class of all letters takes 25 ms to compile.
+_MONTH = "[A-Za-z]{3,9}"
+_NAMED_DATE = (
+    rf"(\d\d?-[A-Za-z]{{3}}-\d\d|\d\d?[ -]{_MONTH}[ -]\d{{4}}|{_MONTH} \d\d?, \d{{4}}|\d{{4}}\.\d\d\.\d\d)( \d\d?:.*)?"
+)
 # Brackets, a trailing minus and gaps count only beside a decimal mark: (1), 12- and 555 123 456 are rarely amounts.
 _FRACTION = rf"([0-9.,]+|\d{{1,3}}({_GAP}\d{{3}})+)[.,]\d+"
 _ANY_NUMBER = rf"[-\x{{2212}}]?([0-9.,{_FULL_WIDTH}]+|{_FRACTION})|\({_FRACTION}\)|{_FRACTION}-"
