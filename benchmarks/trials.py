@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import forerun as fr
 from benchmarks.comparison import differences
 from benchmarks.pipeline import Pipeline
-from forerun.run.options import Search
+from forerun.run import runner
+from forerun.run.options import Options, Search
+from forerun.run.progress import Progress
 
 SEARCHES: tuple[Search, ...] = ("heuristic", "exhaustive")
 Key = TypeVar("Key")
@@ -53,16 +57,28 @@ def grouped(trials: Iterable[Trial], key: Callable[[Case], Key]) -> dict[Key, li
     return groups
 
 
-def _seconds(project: fr.Project, runs: int, **options: Any) -> float:
-    """Each run finds its plan in the cache, where an untimed run has just put it."""
-    times = []
-    for _ in range(runs):
-        if not options.get("as_written"):
-            project.run(full=True, **options)
-        report = project.run(full=True, **options)
-        if report.fallbacks:
-            sys.exit(f"fell back on {', '.join(report.fallbacks)}")
-        times.append(report.seconds)
+class _Planning(Progress):
+    """The seconds from the start of planning to its fragments."""
+
+    seconds = 0.0
+    _start: float | None = None
+
+    def stage(self, words: str) -> None:
+        self._start = time.perf_counter() if words == "planning" else None
+
+    def planned(self, fragments: int) -> None:
+        self.seconds += time.perf_counter() - self._start if self._start else 0
+        self._start = None
+
+
+def _seconds(project: fr.Project, runs: int, options: Options) -> float:
+    """Planning aside. An untimed run caches the plan, but drops it again if it took far longer than its estimate."""
+    times, options = [], replace(options, full=True)
+    for timed in [False] * (not options.as_written) + [True] * runs:
+        report = runner.run(project.path, options, planning := _Planning())
+        if report.errors or report.fallbacks:
+            sys.exit("\n".join([*report.failed.values(), *(f"fell back on {step}" for step in report.fallbacks)]))
+        times += [report.seconds - planning.seconds] * timed
     return min(times)
 
 
@@ -74,14 +90,14 @@ def attempt(case: Case, runs: int, work: Path) -> Trial:
     pipeline = case.pipeline
     plain = fr.Project(pipeline.write_project(work / "baseline"))
     if len(pipeline.workflows) == 1:
-        baseline = _seconds(plain, runs, as_written=True)
+        baseline = _seconds(plain, runs, Options(as_written=True))
     else:
-        baseline = sum(_seconds(plain, runs, workflow=name) for name in pipeline.workflows)
+        baseline = sum(_seconds(plain, runs, Options(workflows=(name,))) for name in pipeline.workflows)
     found, differs = {}, False
     for search in SEARCHES:
         project = fr.Project(pipeline.write_project(work / search))
         plan = project.explain(search=search)
-        gain = 1 - _seconds(project, runs, search=search) / baseline
+        gain = 1 - _seconds(project, runs, Options(search=search)) / baseline
         found[search] = Found(gain, plan.cost, plan.versions, plan.capped, plan.planning_seconds)
         differs |= bool(differences(project.path / "warehouse.duckdb", plain.path / "warehouse.duckdb"))
     return Trial(case, baseline, found, differs)

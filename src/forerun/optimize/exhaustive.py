@@ -11,6 +11,8 @@ from forerun.optimize.forest import Change, Forest
 from forerun.optimize.rule import RULES, Rewrite, rewrites_in
 
 MOST_VERSIONS = 2000
+_MOVES_PER_VERSION = 8
+"""Where many parts can change independently, most moves lead to a version that was seen. Those are capped too."""
 
 
 class Found(NamedTuple):
@@ -26,16 +28,21 @@ def search_exhaustively(
 
     On the way to a version no rule is chosen twice for one step, or splitting and merging would never end.
     """
-    numbers = count()
-    seen = {start.identity()}
+    numbers, made = count(), count(1)
+    seen, spelled = {start.identity()}, set[object]()
     waiting = [best := (cost(start), next(numbers), start, frozenset[Rewrite]())]
     while waiting:
         _, _, forest, chosen = heapq.heappop(waiting)
         for change in moves(forest):
             choices = {rewrite for rewrite in rewrites_in(change.trail) if RULES[rewrite.rule].by_cost}
+            if next(made) > _MOVES_PER_VERSION * cap:
+                return Found(best[2], len(seen), capped=True)
             if not chosen.isdisjoint(choices):
                 continue
             (version := forest.copy()).apply(change)
+            if (trees := frozenset(version.trees.items())) in spelled:  # far quicker to tell than its identity
+                continue
+            spelled.add(trees)
             if (identity := version.identity()) not in seen:
                 if len(seen) >= cap:
                     return Found(best[2], len(seen), capped=True)

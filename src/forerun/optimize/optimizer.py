@@ -49,6 +49,8 @@ class Optimized(NamedTuple):
     untouched: frozenset[int]
     """The positions of the roots that share nothing with another, and that got only rewrites which DuckDB makes too."""
     copies: tuple[Scan, ...]
+    heuristic_cost: float | None = None
+    """After an exhaustive search, what the heuristic plan costs by the same estimates."""
 
 
 def _rewritten(change: Change, rewrite: Callable[[Node], Version]) -> Change:
@@ -164,8 +166,8 @@ class Optimizer:
         found = search_exhaustively(self._start, self._moves, self._cost, cap)
         result = self._result(found.forest, found.versions, found.capped)
         if (other := self.heuristic()).cost < result.cost:
-            return other._replace(versions=found.versions, capped=found.capped)
-        return result
+            result = other._replace(versions=found.versions, capped=found.capped)
+        return result._replace(heuristic_cost=other.cost)
 
     def _result(self, forest: Forest, versions: int, capped: bool) -> Optimized:
         roots, searched = forest.resolved()

@@ -68,6 +68,7 @@ class Choice:
     """The columns of sources that are decoded into memory first."""
     cost: float = 0
     """What the search minimized."""
+    heuristic_cost: float | None = None
     placements: Sequence[tuple[str, float]] = ()
     """Where the plan uses or could use other engines: the placement chosen, then the next best, each with its cost."""
 
@@ -260,6 +261,7 @@ def _rewritten(
         unimproved,
         made,
         found.cost,
+        found.heuristic_cost,
     )
 
 

@@ -22,10 +22,16 @@ from forerun.errors import RunError
 
 T = TypeVar("T")
 _CACHE_SHARE = 0.25
+_DIVIDED_FROM_CELLS = 1 << 19
 
 
 def _giving(value: T) -> Callable[[], T]:
     return lambda: value
+
+
+def _quietly(work: Callable[..., T], *args: object) -> T:
+    with np.errstate(all="ignore"):  # each thread has its own setting
+        return work(*args)
 
 
 class Machine:
@@ -62,6 +68,14 @@ class Machine:
                 return found
 
         return read
+
+    def by_rows(self, table: Array, work: Callable[[slice], T]) -> list[T]:
+        """`work` of each lane's share of the rows of `table`, in order. A small table is not divided."""
+        if table.size < _DIVIDED_FROM_CELLS:
+            return [work(slice(None))]
+        step = -(-len(table) // len(self.lanes))
+        shares = [lane.submit(_quietly, work, slice(at * step, (at + 1) * step)) for at, lane in enumerate(self.lanes)]
+        return [share.result() for share in shares]
 
     def fits(self, height: int, width: int) -> bool:
         return 8 * height * width <= self.memory / 2
@@ -151,13 +165,8 @@ class Space:
     def each(self, work: Callable[[int, Chunk], T]) -> Iterator[T]:
         """`work` of a lane's number and each chunk, in order. A chunk's lane is fixed, so sums round the same way."""
         lanes, running = self.machine.lanes, deque[Future[T]]()
-
-        def quietly(lane: int, chunk: Chunk) -> T:
-            with np.errstate(all="ignore"):
-                return work(lane, chunk)
-
         for chunk in self:
-            running.append(lanes[lane := chunk.number % len(lanes)].submit(quietly, lane, chunk))
+            running.append(lanes[lane := chunk.number % len(lanes)].submit(_quietly, work, lane, chunk))
             if len(running) > 2 * len(lanes):
                 yield running.popleft().result()
         while running:

@@ -72,7 +72,8 @@ class _Pair:
         else:
             met = finite(sum(self._totals[1:], self._totals[0]))
         start = 0 if uses[0] else 1
-        found: Array = table[start:].T @ met[start:]
+        left, right = table[start:], met[start:]
+        found: Array = np.sum(self._space.machine.by_rows(left, lambda rows: left[rows].T @ right[rows]), axis=0)
         # A NaN in a row that nothing looked up must not count.
         return table[uses > 0].T @ met[uses > 0] if np.isnan(found).any() else found
 

@@ -133,9 +133,10 @@ class Tall:
         width, right = right.shape[1], right.tocsr() if is_sparse(right) else right
 
         def product(part: Part) -> Callable[[Chunk], Block]:
-            factor = right[part.columns]
-            if part.table is not None and self.space.machine.fits(_PRODUCTS_IN_MEMORY * len(part.table), width):
-                return looked_up(part.columns, dense(times(part.table, factor)), part.lookup).compute
+            factor, table, machine = right[part.columns], part.table, self.space.machine
+            if table is not None and machine.fits(_PRODUCTS_IN_MEMORY * len(table), width):
+                shares = machine.by_rows(table, lambda rows: dense(times(table[rows], factor)))
+                return looked_up(part.columns, np.vstack(shares), part.lookup).compute
             return lambda chunk: times(part.block(chunk), factor)
 
         products = [product(part) for part in self.parts]
