@@ -31,7 +31,8 @@ class Case(NamedTuple):
 
 class Found(NamedTuple):
     gain: float
-    cost: float
+    excess: float
+    """The cost of the heuristic plan over this one's, by one set of estimates: a function's timing varies."""
     versions: int
     capped: bool
     planning: float
@@ -46,8 +47,8 @@ class Trial(NamedTuple):
     @property
     def excess(self) -> float | None:
         """The cost of the heuristic plan over the best, where the exhaustive search saw every version."""
-        heuristic, exhaustive = (self.found[search] for search in SEARCHES)
-        return None if exhaustive.capped else heuristic.cost / exhaustive.cost
+        exhaustive = self.found["exhaustive"]
+        return None if exhaustive.capped else exhaustive.excess
 
 
 def grouped(trials: Iterable[Trial], key: Callable[[Case], Key]) -> dict[Key, list[Trial]]:
@@ -92,12 +93,13 @@ def attempt(case: Case, runs: int, work: Path) -> Trial:
     if len(pipeline.workflows) == 1:
         baseline = _seconds(plain, runs, Options(as_written=True))
     else:
-        baseline = sum(_seconds(plain, runs, Options(workflows=(name,))) for name in pipeline.workflows)
+        baseline = sum(_seconds(plain, runs, Options(workflow=[name])) for name in pipeline.workflows)
     found, differs = {}, False
     for search in SEARCHES:
         project = fr.Project(pipeline.write_project(work / search))
         plan = project.explain(search=search)
         gain = 1 - _seconds(project, runs, Options(search=search)) / baseline
-        found[search] = Found(gain, plan.cost, plan.versions, plan.capped, plan.planning_seconds)
+        excess = (plan.heuristic_cost or plan.cost) / plan.cost
+        found[search] = Found(gain, excess, plan.versions, plan.capped, plan.planning_seconds)
         differs |= bool(differences(project.path / "warehouse.duckdb", plain.path / "warehouse.duckdb"))
     return Trial(case, baseline, found, differs)

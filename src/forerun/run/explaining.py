@@ -175,6 +175,7 @@ def explain(context: Context, analyze: bool) -> Explanation:
         as_text={name: why for lifter in lifters for name, why in lifter.declined().items()},
         search=context.options.search,
         cost=round(choice.cost, 6),
+        heuristic_cost=choice.heuristic_cost and round(choice.heuristic_cost, 6),
         versions=choice.versions,
         capped=choice.capped,
         cached=chosen.cached,

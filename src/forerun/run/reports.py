@@ -259,6 +259,8 @@ class Explanation(Report):
     """How many versions of the plan or its parts the search weighed."""
     cost: float = 0
     """What the search minimized: estimated seconds, with storing counted as a risk."""
+    heuristic_cost: float | None = None
+    """After an exhaustive search, what the heuristic search's plan costs by the same estimates."""
     search: str = "heuristic"
     capped: bool = False
     """Whether the search stopped at its cap, or for want of time, with versions left to weigh."""
