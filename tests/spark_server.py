@@ -19,7 +19,10 @@ from forerun.engines.spark.engine import SparkEngine
 
 # The server's process group ends with the process whose id is $0, however that one ends.
 _TIED = '(while kill -0 "$0"; do sleep 1; done; kill -KILL 0) & exec "$@"'
-LIGHT = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:-BytecodeVerificationRemote"
+LIGHT = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 """A JVM that lives for seconds spends most of them on loading and compiling its classes."""
 FEW_ROWS = {
     "spark.sql.adaptive.enabled": "false",
