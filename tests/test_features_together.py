@@ -101,8 +101,8 @@ class Life(Changing):
     def expect(self, workflow, outputs):
         """Does to the model what a run should do to the workflow. Gives its meaning, or None if a check stops it."""
         pipeline, earlier, versions = self.pipeline, {}, {}
-        reached = pipeline.reached(outputs)
-        for step in (step for step in self.steps if f"previous.{step}" in reached):
+        reached, everything = pipeline.reached(outputs), pipeline.reached(self.steps)
+        for step in (step for step in self.steps if step in reached and f"previous.{step}" in everything):
             versions[step] = {source: self.version(source) for source in pipeline.reached([step]) & SOURCES.keys()}
             if (last := self.generations.get((workflow, step))) and last.sources != versions[step]:
                 earlier[step] = last.made.table(f"main.{step}")
@@ -137,6 +137,7 @@ class Life(Changing):
         outputs = options.select or self.pipeline.outputs
         meanings = {workflow: self.expect(workflow, outputs) for workflow in self.pipeline.workflows}
         report = run(self.root, options)
+        print(options, *report.outputs, sep="\n  ")
         assert [error.text for error in report.errors if "fails the check" not in error.message] == []
         assert set(report.failed) == {workflow for workflow, meaning in meanings.items() if not meaning}
         assert_no_second_attempt(report)
@@ -172,7 +173,8 @@ class Life(Changing):
                 self.change_a_source(only_adding)
             if rng.random() < 0.35:
                 self.edit()
-            match rng.choice(["run"] * 7 + ["early", "kill"]):
+            print(event := rng.choice(["run"] * 7 + ["early", "kill"]))
+            match event:
                 case "run":
                     self.run(self.options())
                 case "early":

@@ -211,3 +211,10 @@ def test_a_decimal_that_a_float_would_change_is_refused(code):
     assert "9007199254740993.00 is too large" in folder.steps(ids=f"select {2**53 + 1}::decimal(20, 2) as id").refusal(
         status=1
     )
+
+
+def test_lineage_passes_an_operator_that_has_never_run(code):
+    folder = code("@fr.operator\ndef clean(orders: pd.DataFrame): return orders.assign(net=orders.amount)")
+    folder.toml("steps.clean.checks = [{ holds = 'net > 0', on_fail = 'drop' }]")
+    found = {(link.reads, link.exact) for link in folder.project.lineage("clean.net").upstream}
+    assert found == {(f"orders.{name}", False) for name in ("id", "region", "amount")}

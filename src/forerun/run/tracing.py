@@ -7,11 +7,21 @@ from collections.abc import Callable, Iterator, Mapping
 
 from forerun.errors import ProjectError, did_you_mean
 from forerun.plan.lineage import origins
+from forerun.plan.nodes import Node, Scan
+from forerun.plan.traverse import walk
 from forerun.run.checking import lift_everything
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
 from forerun.run.reports import Lineage, Link
+from forerun.sql.binder import Text
+from forerun.sql.generate import numbered
 from forerun.store.ledger import FAILING, LATEST, PREVIOUS, own_name
+
+
+def _reads_own_rows(node: Node, text: Text) -> bool:
+    """Whether part of the step ran ahead of the plan, into a table that does not tell where its rows came from."""
+    scans = (each for each in walk([node]) if isinstance(each, Scan) and each not in text.placeholders.values())
+    return any(own_name(s.label) == text.step or list(dict(s.schema)) == list(numbered(s.width)) for s in scans)
 
 
 def _links(lifter: Lifter) -> Iterator[Link]:
@@ -20,6 +30,8 @@ def _links(lifter: Lifter) -> Iterator[Link]:
         if key.startswith(LATEST) or (key.startswith(FAILING) and not lifter.relations.context.project.readers[key]):
             continue
         lifted = lifter.lifted.get(key)
+        if lifted and _reads_own_rows(lifted.query.node, text):
+            lifted = None
         query = lifted.query if lifted else text.opaque(lifter.queries[key].schema)
         for name, found in zip(query.names, origins(query.node), strict=False):
             for table, column in sorted(found):
