@@ -92,6 +92,19 @@ def test_an_invalid_call_is_refused(folder, arguments, message):
     assert message in folder.steps(total=TOTAL).refusal(*arguments)
 
 
+def test_a_wrong_name_is_refused_also_where_it_would_change_nothing(folder):
+    folder.steps(total=TOTAL).run()
+    assert 'no rule named "nope"' in folder.refusal("--disable", "nope")
+    assert "the param $x" in folder.refusal("--column", "orders.id", "--param", "x=1", command="lineage")
+
+
+def test_a_readers_error_shows_the_line_and_nothing_of_duckdbs_wrapping(folder):
+    folder.steps(total=TOTAL).write("data/orders.csv", "id,amount\n1,2\n3,4,5\n6,7\n")
+    assert folder.refusal().splitlines()[1:3] == ["  data/orders.csv:3", "  3 | 3,4,5"]
+    folder.steps(total="from cut").write("data/cut.parquet", "PAR1 cut")
+    assert folder.refusal().startswith("cannot read this Parquet file: File '")
+
+
 def test_an_error_in_a_fused_step_names_that_step_and_publishes_nothing(folder):
     folder.steps(parsed="select id,\n  region::int as code from orders", total="select sum(code) from parsed")
     report = folder.steps(fine="select 1").json("run", status=1)

@@ -15,6 +15,7 @@ from pathlib import Path
 import duckdb
 
 from forerun.errors import Place, ProjectError, RunError
+from forerun.limits import MOST_COLUMNS
 from forerun.sql import quoting
 from forerun.sql.diagnostics import Complaint
 
@@ -23,6 +24,7 @@ _ON_EACH_CONNECTION = (
 )
 _SETTINGS = {
     "parquet_metadata_cache": True,
+    "pivot_limit": MOST_COLUMNS + 1,
     "disable_parquet_prefetching": True,  # for local files it only adds a copy: a scan takes a fifth longer
     # A checkpoint rewrites the tables in memory too. The warehouse gets one when it is closed.
     "checkpoint_threshold": "1TB",

@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
+from forerun import limits
 from forerun.errors import Place, ProjectError, did_you_mean
 from forerun.project import dotted
 from forerun.project.associative import missing_initial, missing_role, with_associative_steps
@@ -345,7 +346,8 @@ class Definition:
                 yield Macro(definition.name, path, definition)
 
     def _find_steps(self) -> Iterator[Step]:
-        for path in (paths := list(_files(self._code, "steps"))):
+        limits.check_steps(len(paths := list(_files(self._code, "steps"))))
+        for path in paths:
             if Path(path).name.startswith("_forerun"):
                 raise ProjectError('names that start with "_forerun" are reserved', Place(path), "rename the step")
             yield self.make_step(Path(path).stem, path, read_text(self._code, path))

@@ -30,7 +30,7 @@ class Parsed:
     def _connection(self) -> duckdb.DuckDBPyConnection:
         from forerun.engines.duckdb import connect
 
-        return connect()
+        return connect().execute("SET threads = 1")  # handing a parse to another thread only adds to it
 
     def step(self, path: str, text: str) -> References:
         if (found := self._old.steps.get(key := key_of(text))) is None:

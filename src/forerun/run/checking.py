@@ -18,6 +18,7 @@ from forerun.store.ledger import ROLES
 
 def lift_everything(context: Context) -> Iterator[Lifter]:
     """A lifter for each workflow. Between them they hold every step, also those that no output needs."""
+    check_overrides(context.project, context.options.params)
     project, computer = context.project, Computer(context)
     unused = project.steps.keys() - project.upstream(key for w in context.all_workflows for key in w.outputs)
     for position, workflow in enumerate(context.workflows):
@@ -34,7 +35,6 @@ def _caller(macro: Macro, context: Context) -> Step:
 
 def check(context: Context) -> Checked:
     """Binds every step and macro and reads every source's schema. A PIVOT has to run to tell its columns."""
-    check_overrides(context.project, context.options.params)
     for workflow in context.workflows:
         refuse_overlap(context.project.config, workflow.name, workflow.timing)
     project, lifters = context.project, list(lift_everything(context))

@@ -53,6 +53,10 @@ class Context:
                 f'no engine named "{options.engine}"',
                 hint=did_you_mean(options.engine, names) or f"there are: {', '.join(names)}",
             )
+        if options.disable:
+            from forerun.optimize.names import check_rule_names
+
+            check_rule_names(options.disable)
         self.history = History(project.state)
         own = project.warehouse
         self.is_trial = os.path.realpath(options.warehouse or own) != os.path.realpath(own)

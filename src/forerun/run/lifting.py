@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from forerun.errors import ForerunError
+from forerun import limits
+from forerun.errors import ForerunError, Place
 from forerun.optimize.rule import Rewrite
 from forerun.plan import functions
 from forerun.plan.nodes import Node, Query
@@ -102,7 +103,9 @@ class Lifter:
                 name = own_name(self._project.name_of(key))
                 self.queries[key] = query_of(self.relations.published(published[key], name))
             else:
-                self.queries[key] = self.query_of(self._project.steps[key], self._project.inputs[key], key)
+                step = self._project.steps[key]
+                self.queries[key] = query = self.query_of(step, self._project.inputs[key], key)
+                limits.check_columns(len(query.names), f"step {own_name(step.name)}", Place(step.path))
 
     def query_of(self, step: Step, reads: Iterable[str], key: str) -> Query:
         """The query of a step whose inputs are lifted."""

@@ -12,7 +12,6 @@ from functools import cached_property, partial
 from math import log2
 
 from forerun.cost.model import DEFAULT_PRICES, CostModel, Estimate
-from forerun.errors import ProjectError, did_you_mean
 from forerun.optimize.forest import HELD, with_sharing
 from forerun.optimize.fragments import Fragment, copying, cut, over_copies
 from forerun.optimize.isolation import isolated
@@ -289,10 +288,6 @@ def _cache_key(targets: Sequence[Target]) -> str:
 def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
     """`ahead` says that it will be run, so work on it may start."""
     start, relations, as_written = time.perf_counter(), targets[0].lifter.relations, targets[0].lifter.as_written
-    for name in relations.context.options.disable:
-        if name not in RULES:
-            hint = did_you_mean(name, RULES) or f"there are: {', '.join(RULES)}"
-            raise ProjectError(f'no rule named "{name}"', hint=hint)
     relations.save_lifted()
     # A delta plan is used once, and the derivation has placed its filters and shared nodes with care.
     has_delta = any(target.is_delta for target in targets)

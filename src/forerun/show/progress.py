@@ -14,9 +14,14 @@ from forerun.show.tables import count, duration, printable
 if TYPE_CHECKING:
     import rich.progress
 
+_NOTABLE_SECONDS = 1
+
 
 class _Lines(Progress):
     def finished(self, label: str, rows: int | None, seconds: float) -> None:
+        is_part = " of " in label  # such as "shared part of x": an output is "workflow.step"
+        if is_part and rows is not None and seconds < _NOTABLE_SECONDS:
+            return
         outcome = f"stopped {label}" if rows is None else f"built {label}: {count(rows, 'row')}"
         print(printable(f"{outcome} in {duration(seconds)}"), file=sys.stderr, flush=True)
 

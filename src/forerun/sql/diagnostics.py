@@ -7,9 +7,21 @@ import re
 from typing import NamedTuple
 
 from forerun.errors import Place
+from forerun.limits import MOST_COLUMNS, MOST_NESTING
 
 _UNKNOWN_COLUMN = re.compile(r'Referenced column "(.*?)" (?:was )?not found|does not have a column named "(.*?)"')
 _MOST_HINT_LINES = 6
+_LIMITS = {
+    "Max expression depth limit": (
+        f"this SQL is nested deeper than the limit of {MOST_NESTING:,}",
+        "each operator, call, subquery and CTE that holds another counts: split it into steps",
+    ),
+    "Pivot column limit": (
+        f"this PIVOT has more columns than the limit of {MOST_COLUMNS:,}",
+        "name the values that you need with IN, or keep them as rows",
+    ),
+}
+"""DuckDB's own words advise a SET, which a step cannot hold."""
 
 
 def characters(text: str, position: int) -> int:
@@ -34,6 +46,9 @@ class Complaint(NamedTuple):
         except (ValueError, KeyError):
             pass
         message, *rest = text.partition("\n\nLINE ")[0].strip().splitlines() or [type(error).__name__]
+        for pattern, words in _LIMITS.items():
+            if pattern in message:
+                return Complaint(*words, start, length)
         hint = [line.strip() for line in rest if line.strip()]
         return Complaint(message, "\n".join(hint[:_MOST_HINT_LINES]), start, length)
 

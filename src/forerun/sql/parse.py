@@ -12,6 +12,7 @@ import duckdb
 import msgspec
 from msgspec import structs
 
+from forerun import limits
 from forerun.errors import Place, ProjectError
 from forerun.sql import quoting
 from forerun.sql.diagnostics import Complaint, characters
@@ -214,6 +215,7 @@ def parse_step(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> R
     """What the one SELECT in `text` names."""
     if "\0" in text:
         raise ProjectError("this file is not UTF-8", Place(path), "save it as UTF-8")
+    limits.check_sql(len(text.encode()), Place(path))
     stream = tokens(text)
     # DuckDB's parser refuses a param under a PIVOT whose columns follow the data. A name as wide keeps the places.
     plain = with_params(text, params_in(stream), lambda param: "_" * param.width)
@@ -223,7 +225,11 @@ def parse_step(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> R
         raise ProjectError("the step is empty", Place(path), rule)
     if len(statements) > 1:
         raise ProjectError("the step has a second statement", _first_word(path, text, statements[1].offset), rule)
-    kind, tree = statements[0].kind, syntax_tree(connection, text)
+    try:
+        tree = syntax_tree(connection, text)
+    except RecursionError:  # Python's limit is lower than DuckDB's
+        tree = {"error": True}
+    kind = statements[0].kind
     spelled = [token.text.lower() for token in stream if token.text not in "(;"]
     pivots = kind == "MULTI" and spelled[0] in _OPENS_QUERY and _WRITES.isdisjoint(pairwise(spelled))
     found = _find_in_tokens(connection, plain, stream) if tree["error"] else find_in_tree(tree["statements"], text)
@@ -235,6 +241,7 @@ def parse_step(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> R
 
 def parse_macros(connection: duckdb.DuckDBPyConnection, path: str, text: str) -> list[MacroDefinition]:
     """The CREATE MACRO statements in `text`."""
+    limits.check_sql(len(text.encode()), Place(path))
     macros = []
     for offset, _, statement in _statements(connection, path, text, text):
         stream = tokens(statement)

@@ -1,8 +1,8 @@
 import gzip
 
-import duckdb
 import pytest
 
+from forerun.engines.duckdb import connect
 from forerun.errors import ProjectError
 from forerun.project.sources.listing import list_files
 from forerun.project.sources.load import load
@@ -15,7 +15,7 @@ class Source:
 
     def __init__(self, root):
         self.root, self.folder, self.cache = root, root / "data" / "t", root / ".forerun" / "sources"
-        self.connection = duckdb.connect()
+        self.connection = connect()
         self.connection.execute("SET TimeZone = 'UTC'")
 
     def path(self, name):

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forerun import limits
 from forerun.errors import ProjectError
 from forerun.project.sources.raw import Job, RawColumn
 from forerun.sql import quoting
@@ -52,6 +53,7 @@ def find_table(job: Job, path: str, rows: Sequence[Row]) -> Layout:
     used = [row for row in rows if row.filled]
     if not used:
         raise ProjectError("this file has no header and no rows", job.place(path), "export it again, or remove it")
+    limits.check_columns(max(row.reach for row in used), "this file", job.place(path))
     stated = job.spec.header
     if stated is None:
         top = _first_of_table(used)

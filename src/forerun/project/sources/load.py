@@ -14,6 +14,7 @@ from pathlib import Path
 import duckdb
 from msgspec.structs import replace
 
+from forerun import limits
 from forerun.errors import Place, ProjectError, RunError
 from forerun.project.sources import folders, manifest, parquet, parsing, raw, schema, widening, writers
 from forerun.project.sources.data import Part, SourceData
@@ -49,6 +50,7 @@ def load(
         _check_options(connection, name, spec)
         declared = {key.lower(): widening.declared(connection, name, key, text) for key, text in spec.columns.items()}
         try:
+            connection.execute("SET errors_as_json = false")  # a reader's errors are told apart by their text
             folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder, ignore_cleanup_errors=True) as scratch:
                 job = Job(connection, root, name, spec, declared, Path(scratch))
@@ -56,6 +58,8 @@ def load(
                 manifest.write(folder, job.scratch, known)
         except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise _failure(root, name, files, folder, error) from None
+        finally:
+            connection.execute("SET errors_as_json = true")
     return SourceData(name, known.columns, _parts(known, folder))
 
 
@@ -137,6 +141,7 @@ def _write_copies(
         guessed = [draft for draft in texts if draft.guessed]
         try:
             columns = schema.unify(job, drafts, keys)
+            limits.check_columns(len(columns), f'source "{job.name}"', job.place(drafts[-1].file.path))
             plans: dict[Shape, tuple[Reading | None, ...]] = {}
             for draft in texts:
                 if draft.shape not in plans:

@@ -26,6 +26,7 @@ _LARGE_BYTES = 1 << 20
 _GUESS_ROWS = 4096
 _BATCH_BYTES = 64 << 20
 _BATCH_FILES = 500
+_MOST_OPTIMIZED_COLUMNS = 300
 _SPACES = " \N{NO-BREAK SPACE}"
 _REFUSED = "forerun refused a value"
 _BAD_INPUT = (duckdb.InvalidInputException, duckdb.ConversionException)
@@ -179,6 +180,16 @@ def _column(column: RawColumn, bits: int) -> Column:
 
 
 def _write(job: Job, batch: Sequence[Draft], folder: Path) -> None:
+    """DuckDB's search for common subexpressions grows with the square of the columns, and has little to find."""
+    if len(batch[0].shape.columns) > _MOST_OPTIMIZED_COLUMNS:
+        job.connection.execute("PRAGMA disable_optimizer")
+    try:
+        _copy(job, batch, folder)
+    finally:
+        job.connection.execute("PRAGMA enable_optimizer")
+
+
+def _copy(job: Job, batch: Sequence[Draft], folder: Path) -> None:
     first = batch[0]
     scan = first.opened(job).scan
     tests = _shortcuts(job, first.shape) if first.guessed else [None] * len(scan.columns)
@@ -204,7 +215,7 @@ def _write(job: Job, batch: Sequence[Draft], folder: Path) -> None:
         if len(pieces) == 1:
             os.replace(pieces[0].path, folder / draft.copy)
         else:
-            _write(job, [draft], folder)
+            _copy(job, [draft], folder)
 
 
 def _value(job: Job, scan: Scan, index: int, reading: Reading | None, guard: str | None) -> str:

@@ -18,6 +18,7 @@ from forerun.errors import Place, ProjectError
 from forerun.project.sources.listing import shown
 from forerun.project.sources.spec import SourceSpec
 from forerun.sql import quoting
+from forerun.sql.diagnostics import Complaint
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def compression(path: str) -> str:
 
 def reason(error: Exception) -> str:
     """The first line of a library's error, without the name of its class."""
-    return re.sub(r"^[A-Za-z ]+ Error: ", "", str(error).partition("\n")[0])
+    return re.sub(r"^[A-Za-z ]+ Error: ", "", Complaint.of(error).message)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from functools import partial
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
+from forerun import limits
 from forerun.errors import Place, ProjectError
 from forerun.project.sources import kinds, layout, raw, readings, widening
 from forerun.project.sources.kinds import Kind
@@ -37,6 +38,7 @@ def open_records(job: Job, path: str) -> Raw:
     options += f", maximum_object_size = {_LARGEST_OBJECT}, format = 'auto'"
     try:
         found = _structure(job, path, readable, options)
+        limits.check_columns(len(found), "this file", job.place(path))
         columns = tuple(_column(job, readable, options, name, type_) for name, type_ in found)
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
         raise _explain(job, path, error) from None
@@ -140,6 +142,8 @@ def _explain(job: Job, path: str, error: duckdb.Error) -> ProjectError:
     if "maximum_object_size" in text:
         hint = "write the rows as JSON Lines, or as one array at the top of the file"
         return ProjectError(f"a JSON object is larger than {_LARGEST_OBJECT >> 20} MB", job.place(path), hint)
+    if found := re.search(r"recursion depth of (\d+)", text):
+        return ProjectError(f"this JSON is nested more than {found[1]} deep", job.place(path))
     if broken := _syntax_error(job, path):
         return broken
     if "duplicate key" in text:
