@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from forerun.errors import Place, ProjectError, did_you_mean
 from forerun.project.sources.spec import SourceSpec
@@ -21,79 +22,135 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     pass
 
 
-Price = Annotated[float, msgspec.Meta(ge=0)]
+Count = Annotated[int, Meta(ge=1)]
+Price = Annotated[float, Meta(ge=0)]
 
 
 class EngineSettings(_Table, frozen=True):
-    type: str | None = None
-    url: str = ""
-    options: dict[str, str | int | float | bool] = {}
-    cores: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    memory: str | None = None
-    price: Price = 0
-    move_price: Price = 0
+    type: Annotated[str | None, Meta(description="`postgres`, `spark`, or a type that another package adds")] = None
+    url: Annotated[str, Meta(description="where it is; `${NAME}` is taken from the environment, only to connect")] = ""
+    options: Annotated[
+        dict[str, str | int | float | bool],
+        Meta(description="more for the connection, also with `${NAME}`; for Spark, its settings"),
+    ] = {}
+    cores: Annotated[
+        Count | None,
+        Meta(description="how many work on a statement, for the cost model; by default 1, or the n of `local[n]`"),
+    ] = None
+    memory: Annotated[
+        str | None, Meta(description="a join or a grouping that needs more is taken to spill; by default no limit")
+    ] = None
+    price: Annotated[Price, Meta(description="what an hour of its work costs")] = 0
+    move_price: Annotated[Price, Meta(description="what moving a gigabyte in or out costs")] = 0
 
 
 class TableTarget(_Table, frozen=True):
-    engine: str
-    table: str
+    engine: Annotated[str, Meta(description="the name of an engine")]
+    table: Annotated[str, Meta(description="written as in SQL; `{workflow}` stands for the workflow's name")]
 
 
 class Check(_Table, frozen=True):
-    not_null: str | list[str] = []
-    unique: str | list[str] = []
-    holds: str | None = None
-    on_fail: Literal["fail", "warn", "drop", "mend"] = "fail"
-    set: dict[str, str | int | float | bool] = {}
+    not_null: Annotated[str | list[str], Meta(description="columns that must hold no NULL")] = []
+    unique: Annotated[str | list[str], Meta(description="columns whose values no two rows may share")] = []
+    holds: Annotated[str | None, Meta(description="a condition in SQL that no row may make false")] = None
+    on_fail: Annotated[Literal["fail", "warn", "drop", "mend"], Meta(description="what happens when rows fail it")] = (
+        "fail"
+    )
+    set: Annotated[
+        dict[str, str | int | float | bool], Meta(description="for `mend`, the SQL of each column's new value")
+    ] = {}
 
 
 class Amount(_Table, frozen=True):
-    rows: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    bytes: str | int | None = None
-    time: str | None = None
+    rows: Annotated[Count | None, Meta(description="so many new rows")] = None
+    bytes: Annotated[str | int | None, Meta(description='so much new data, such as `"1GB"`')] = None
+    time: Annotated[str | None, Meta(description="so long since the first of it came")] = None
 
 
 class StepSettings(_Table, frozen=True):
-    output: bool | None = None
-    to: str | TableTarget | None = None
-    engine: str | None = None
-    meta: dict[str, Any] = {}
-    depends_on: list[str] = []
-    always: bool = False
-    checks: list[Check] = []
-    keep: Literal["memory", "disk"] | None = None
-    initial: str | None = None
-    operator: str | None = None
-    inputs: list[str] = []
-    args: dict[str, Any] = {}
+    output: Annotated[bool | None, Meta(description="whether it becomes a table; by default, if no step reads it")] = (
+        None
+    )
+    to: Annotated[str | TableTarget | None, Meta(description="a file, or a table on an engine, to write as well")] = (
+        None
+    )
+    engine: Annotated[str | None, Meta(description="the engine that runs its nodes, as far as they can run there")] = (
+        None
+    )
+    meta: Annotated[
+        dict[str, Any], Meta(description="any table of your own; `--select meta.KEY=VALUE` selects by it")
+    ] = {}
+    depends_on: Annotated[
+        list[str], Meta(description="files or globs that it reads unseen; they need not exist yet")
+    ] = []
+    always: Annotated[bool, Meta(description="runs it, and all that reads it, every time")] = False
+    checks: Annotated[list[Check], Meta(description="conditions on its rows, applied in order")] = []
+    keep: Annotated[
+        Literal["memory", "disk"] | None, Meta(description="stores its rows, whatever the optimizer would choose")
+    ] = None
+    initial: Annotated[str | None, Meta(description="the SELECT that `previous.<step>` holds before the first run")] = (
+        None
+    )
+    operator: Annotated[str | None, Meta(description="makes a step with no file from this operator")] = None
+    inputs: Annotated[list[str], Meta(description="the sources and steps that the operator reads, in its order")] = []
+    args: Annotated[dict[str, Any], Meta(description='the operator\'s arguments; `"$name"` is that param')] = {}
 
 
 class WorkflowSettings(_Table, frozen=True):
-    outputs: list[str] | None = None
-    schedule: str | None = None
-    deadline: str | None = None
-    milestones: dict[str, str] = {}
-    early: bool | str | Amount = True
-    buffer: Amount | None = None
-    retries: Annotated[int, msgspec.Meta(ge=0, le=100)] = 3
-    retry_delay: str = "30s"
-    timeout: str | None = None
-    params: dict[str, Any] = {}
-    meta: dict[str, Any] = {}
+    outputs: Annotated[
+        list[str] | None, Meta(description="the names of steps; by default those marked as outputs or read by none")
+    ] = None
+    schedule: Annotated[
+        str | None,
+        Meta(description='when a period\'s data is complete: cron such as `"0 2 * * *"`, `"@daily"` or `"continuous"`'),
+    ] = None
+    deadline: Annotated[
+        str | None, Meta(description='how long after that, or after an arrival, the outputs are due, such as `"4h"`')
+    ] = None
+    milestones: Annotated[
+        dict[str, str], Meta(description='earlier deadlines for single outputs, such as `{ revenue = "30m" }`')
+    ] = {}
+    early: Annotated[
+        bool | str | Amount,
+        Meta(description="whether to plan early runs; or their times in cron; or the amount that sets one off"),
+    ] = True
+    buffer: Annotated[Amount | None, Meta(description="the amount that a continuous workflow waits for")] = None
+    retries: Annotated[int, Meta(ge=0, le=100, description="how often a failed run is tried again")] = 3
+    retry_delay: Annotated[
+        str, Meta(description="the wait before the first retry; it doubles each time, up to an hour")
+    ] = "30s"
+    timeout: Annotated[
+        str | None, Meta(description="a run that takes longer is stopped, with what it started, and has failed")
+    ] = None
+    params: Annotated[dict[str, Any], Meta(description="values that overrule `[params]`")] = {}
+    meta: Annotated[dict[str, Any], Meta(description="any table of your own")] = {}
 
 
 class Settings(_Table, frozen=True):
-    timezone: str = "UTC"
-    memory_limit: str | None = None
-    threads: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
-    state_folder: str = ".forerun/state"
-    on_failure: str | list[str] | None = None
-    time_price: Annotated[float, msgspec.Meta(gt=0)] = 1
-    params: dict[str, Any] = {}
-    engines: dict[str, EngineSettings] = {}
-    sources: dict[str, SourceSpec] = {}
-    steps: dict[str, StepSettings] = {}
-    workflows: dict[str, WorkflowSettings] = {}
+    timezone: Annotated[
+        str, Meta(description='of the clock, of schedules and of TIMESTAMPTZ values, such as `"Europe/Rome"`')
+    ] = "UTC"
+    memory_limit: Annotated[
+        str | None, Meta(description='such as `"8GB"` or `"50%"`; the default follows the machine')
+    ] = None
+    threads: Annotated[
+        Annotated[int, Meta(ge=1, le=4096)] | None,
+        Meta(description="for DuckDB, and the processes that share a Python function; by default one a core"),
+    ] = None
+    state_folder: Annotated[str, Meta(description="where large, idle state goes as Parquet")] = ".forerun/state"
+    on_failure: Annotated[
+        str | list[str] | None, Meta(description="a command that the scheduler runs on a failure or a missed deadline")
+    ] = None
+    time_price: Annotated[
+        float, Meta(gt=0, description="what an hour of waiting is worth, against the engines' prices")
+    ] = 1
+    params: Annotated[dict[str, Any], Meta(description="the values that steps read as `$name`")] = {}
+    engines: Annotated[dict[str, EngineSettings], Meta(description="other engines than DuckDB, by name")] = {}
+    sources: Annotated[dict[str, SourceSpec], Meta(description="where sources are and how they are read, by name")] = {}
+    steps: Annotated[dict[str, StepSettings], Meta(description="the settings of steps, by name")] = {}
+    workflows: Annotated[
+        dict[str, WorkflowSettings], Meta(description="sets of outputs with their params and schedules, by name")
+    ] = {}
 
 
 _SECTIONS: dict[str, type[msgspec.Struct]] = {
@@ -103,7 +160,7 @@ _SECTIONS: dict[str, type[msgspec.Struct]] = {
     "workflows": WorkflowSettings,
 }
 SECRET = re.compile(
-    r"""(?i)(://[^\s:/@]*:(?=\S*@)|(?:password|token|secret|\.key)[\w.]*["']?\s*=\s*["']?)(?!\$\{)(\S+(?=@)|[^\s"';&]+)"""
+    r"""(?i)(://[^\s:/@]*:(?=\S*@)|(?:password|token|secret|(?:\.|api_?)key)[\w.]*["']?\s*=\s*["']?)(?!\$\{)(\S+(?=@)|[^\s"';&]+)"""
 )
 """Errors quote the file's lines, so a password that was typed into it is starred out."""
 _IN_TOML = {"str": "text", "int": "a whole number", "bool": "true or false", "array": "a list", "object": "a table"}

@@ -18,6 +18,7 @@ from forerun.project.editing.draft import Draft
 from forerun.project.editing.files import Change
 from forerun.project.editing.secrets import is_secret
 from forerun.project.sources import listing
+from forerun.project.workflows import MAIN
 from forerun.store.ledger import PREVIOUS, ROLES
 
 
@@ -79,6 +80,16 @@ class Design:
         python = (each for each in self.coded if not each.owner)
         return {each.name.lower(): each for each in (*python, *self._sources(), *self._sql_steps(), *self._operators())}
 
+    def changed(self, items: Mapping[str, Item]) -> set[str]:
+        """The keys of those with an unsaved change."""
+        found = {key for key, each in items.items() if each.path in self.draft.changes and each.path != FILE_NAME}
+        if change := self.draft.changes.get(FILE_NAME):
+            for section in ("sources", "steps"):
+                old = settings.get(files.text_of(FILE_NAME, change.before), section) or {}
+                new = self.draft.section(section)
+                found |= {name.lower() for name in {*old, *new} if old.get(name) != new.get(name)}
+        return found
+
     def item(self, name: str) -> Item:
         if found := self.items().get(name.lower()):
             return found
@@ -139,12 +150,30 @@ class Design:
         if reader.kind == "sql":
             self.draft.write(reader.path, sql.joined(reader.path, self.draft.text(reader.path), read.name, shared))
             return
-        keys = ("steps", reader.owner or reader.name)
-        inputs = [*_texts(self.draft.setting(*keys, "inputs")), *[""] * places][:places]
-        if not inputs:
+        if not (inputs := self.inputs_of(step := reader.owner or reader.name, places)):
             raise ProjectError(f"{reader.name} takes no input")
-        inputs[inputs.index("") if "" in inputs else -1] = read.name
-        self.draft.update(keys, {"inputs": inputs})
+        self.set_input(step, inputs.index("") if "" in inputs else places - 1, read.name, places)
+
+    def inputs_of(self, step: str, places: int) -> list[str]:
+        """An operator's, with nothing in the places that are open."""
+        return [*_texts(self.draft.setting("steps", step, "inputs")), *[""] * places][:places]
+
+    def set_input(self, step: str, at: int, name: str, places: int) -> None:
+        (inputs := self.inputs_of(step, places))[at] = name
+        self.draft.update(("steps", step), {"inputs": inputs})
+
+    def add_workflow(self, name: str) -> None:
+        """The workflow that a project has by default is spelled out first, or it would end."""
+        if not name or self.draft.setting("workflows", name) is not None:
+            raise ProjectError(f'there is a workflow named "{name}"' if name else "give it a name")
+        if not self.draft.section("workflows"):
+            self.draft.update(("workflows", MAIN), {})
+        self.draft.update(("workflows", name), {"outputs": []} if name.lower() != MAIN else {})
+
+    def add_param(self, name: str) -> None:
+        if not name.isidentifier() or self.draft.setting("params", name) is not None:
+            raise ProjectError("a param needs a name of its own, of letters, digits and underscores")
+        self.draft.update(["params"], {name: 0})
 
     def _outputs_of(self, item: Item) -> list[Item]:
         return [item, *(each for each in self.coded if each.owner.lower() == item.name.lower())]

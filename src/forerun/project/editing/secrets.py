@@ -11,6 +11,8 @@ _KEY = re.compile(
     r"(?i)pass[wp]|pwd|secret|token(?!s|i[sz])|credential|(api|access|private|account|\.)[_-]?key|authori[sz]|auth$"
 )
 _VARIABLES = re.compile(r"(\$\{\w+\}|\$\w+)*")
+_SQL = ("holds", "deleted", "initial", "order_by")
+"""Settings in which `token = 1` is a condition."""
 _IN_URL = re.compile(r"://[^\s:/@]*:(?![${%])[^\s@/]+@")
 
 
@@ -21,7 +23,9 @@ def is_secret(key: str, value: object) -> bool:
     if isinstance(value, list):
         return any(is_secret(key, item) for item in value)
     if isinstance(value, str):
-        return not _VARIABLES.fullmatch(value) and bool(_KEY.search(key) or SECRET.search(value))
+        return not _VARIABLES.fullmatch(value) and bool(
+            _KEY.search(key) or (_IN_URL if key in _SQL else SECRET).search(value)
+        )
     return "passw" in key.lower() and not isinstance(value, bool)
 
 

@@ -1,0 +1,1 @@
+"""The view that edits a project."""
