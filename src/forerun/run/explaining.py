@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from forerun.cost.model import CostModel
 from forerun.engines.duckdb import scratch_table
 from forerun.errors import ProjectError
 from forerun.optimize.forest import with_sharing
+from forerun.optimize.rule import RULES
 from forerun.plan.foreign import Foreign
 from forerun.plan.moves import LOCAL, Move, engines_of
 from forerun.plan.naming import caption, column_names
@@ -17,9 +19,10 @@ from forerun.plan.traverse import fold, until_shared, walk
 from forerun.project.workflows import check_overrides
 from forerun.run.analysing import analysed
 from forerun.run.computing import Computer, step_targets
-from forerun.run.context import Context
+from forerun.run.context import Context, opened
 from forerun.run.execution import Outcome
 from forerun.run.maintaining import Maintenance, up_to_date
+from forerun.run.options import Options
 from forerun.run.placing import pricing_of, select_there
 from forerun.run.planning import Plan, Target, cost_model, plan
 from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlacementView, PlanView, RootView
@@ -141,10 +144,14 @@ def _next_run(context: Context, computer: Computer) -> tuple[list[Increment], Pl
     return increments, _view("delta", chosen, model, [query.node for query in chosen.choice.results], {})
 
 
-def explain(context: Context, analyze: bool) -> Explanation:
-    """The plan of a full run of the selected outputs. `analyze` runs it, and publishes nothing."""
+def explain(context: Context, analyze: bool, keep: bool = True) -> Explanation:
+    """The plan of a full run of the selected outputs. `analyze` runs it, and publishes nothing.
+
+    Unless it is to `keep` the plan, it pushes none that a run needs out of the cache.
+    """
     check_overrides(context.project, context.options.params)
     computer = Computer(context)
+    computer.relations.plans.is_read_only = not keep
     lifters = [computer.lifter(workflow) for workflow in context.workflows]
     targets = [target for lifter in lifters for target in step_targets(lifter, lifter.workflow.outputs)]
     if not targets:
@@ -182,3 +189,13 @@ def explain(context: Context, analyze: bool) -> Explanation:
         replans=outcome.replans,
         planning_seconds=round(chosen.seconds, 4),
     )
+
+
+def explanation(root: Path, options: Options, analyze: bool = False) -> Explanation:
+    with opened(root, options) as context:
+        return explain(context, analyze, keep=False)
+
+
+def plan_with(root: Path, options: Options, rules: tuple[str, ...]) -> PlanView:
+    """The plan that is found where these are the only rules."""
+    return explanation(root, replace(options, disable=[name for name in RULES if name not in rules])).after

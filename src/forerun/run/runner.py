@@ -8,20 +8,20 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-import msgspec
-
 from forerun.errors import ForerunError, ProjectError
 from forerun.project.definition import Definition
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run import exports
 from forerun.run.context import Context, opened
 from forerun.run.options import Options
+from forerun.run.past import note_run
 from forerun.run.periods import note_periods
 from forerun.run.progress import Progress
+from forerun.run.recording import Recorder
 from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.run.staleness import SourceMoved
-from forerun.store.history import PastRun
 from forerun.store.ledger import EARLY, DeltaFailed
+from forerun.store.running import path_of
 
 _ATTEMPTS = 3
 
@@ -31,20 +31,20 @@ def run(root: Path, options: Options, progress: Progress | None = None) -> RunRe
     start = time.perf_counter()
     if options.full and options.incremental:
         raise ProjectError("--full and --incremental exclude each other")
+    recorder = Recorder(progress or Progress())
     for attempt in count(1):
         try:
             with opened(root, options, write=True) as context:
-                report = _run_once(context, progress or Progress(), may_retry=attempt < _ATTEMPTS)
+                if not context.is_trial:
+                    context.enter(recorder.telling(path_of(context.project.state, "run")))
+                report = _run_once(context, recorder, may_retry=attempt < _ATTEMPTS)
                 break
         except SourceMoved:
             continue
         except DeltaFailed as failure:
             options = replace(options, recompute=f"a delta failed: {failure.message}")
     report.seconds = round(time.perf_counter() - start, 3)
-    started = context.inputs.clock.isoformat(timespec="seconds")
-    context.history.add(
-        PastRun(started, report.seconds, "early: " * options.early + report.summary), msgspec.json.encode(report)
-    )
+    note_run(context, report, recorder)
     return report
 
 

@@ -16,6 +16,7 @@ from forerun.project.workflows import Workflow, check_overrides
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.planning import Target
+from forerun.run.progress import Progress
 from forerun.run.querying import rows_of
 from forerun.run.relations import query_of
 from forerun.run.reports import Comparison, Verification
@@ -137,12 +138,12 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
     return list(results.values())
 
 
-def verify(context: Context) -> Verification:
+def verify(context: Context, progress: Progress | None = None) -> Verification:
     """A step that reads the time is given the time of the run that built its output, and histories replay."""
     check_overrides(context.project, context.options.params)
     context.options = replace(context.options, replay=True)
     if context.path.exists():
         context.open_warehouse()
-    computer = Computer(context)
+    computer = Computer(context, progress)
     outputs = [result for workflow in context.workflows for result in _verify(context, workflow, computer)]
     return Verification(ok=all(result.verdict != "differs" for result in outputs), outputs=outputs)

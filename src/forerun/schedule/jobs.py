@@ -17,7 +17,7 @@ from forerun.run.reports import OutputResult, Problem, RunReport
 from forerun.schedule.outline import Outline, survey
 from forerun.store.lock import Locked
 
-Kind = Literal["survey", "scheduled", "continuous", "early"]
+Kind = Literal["survey", "scheduled", "continuous", "early", "requested"]
 
 
 class Job(msgspec.Struct, frozen=True):

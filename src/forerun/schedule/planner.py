@@ -16,7 +16,7 @@ from forerun.schedule.jobs import Job, Outcome
 from forerun.schedule.outline import Watched
 from forerun.store.journal import PLANNED, Effort, Journal
 
-_FITTED_RUNS = 20
+FITTED_RUNS = 20
 _PLANS_PER_SLOT = 3
 _COMPARED_TICKS = 4
 _LEAST_SLOT_SECONDS = 30
@@ -61,7 +61,7 @@ class Planner:
     def _learned(self, workflow: Watched) -> tuple[Pace | None, bool]:
         """Its pace, and whether early runs leave it less to do."""
         if workflow.name not in self._paces:
-            efforts = self._journal.efforts(workflow.name, _FITTED_RUNS)
+            efforts = self._journal.efforts(workflow.name, FITTED_RUNS)
             learned = (forecasts.pace_of(efforts), forecasts.gains_from_early_runs(efforts)) if efforts else None
             self._paces[workflow.name] = learned or (None, False)
         return self._paces[workflow.name]

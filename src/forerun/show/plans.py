@@ -31,9 +31,13 @@ def placements(report: Explanation) -> Iterator[str]:
         yield f"{title}: {each.choice}, at a cost of {duration(each.cost)}{money}"
 
 
+def readers_in(view: PlanView) -> Counter[int]:
+    return Counter([*(child for node in view.nodes for child in node.inputs), *(root.node for root in view.outputs)])
+
+
 def _tree(view: PlanView) -> Iterator[tuple[str, ...]]:
     """A node with several readers is spelled out once, under a number that the others refer to."""
-    readers = Counter([*(child for node in view.nodes for child in node.inputs), *(root.node for root in view.outputs)])
+    readers = readers_in(view)
     numbers, is_mixed = dict[int, int](), len(engines_in(view)) > 0
     for root in view.outputs:
         yield f"{root.workflow}.{root.name}", "", "", "", *[""] * is_mixed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -98,11 +99,9 @@ class Journal:
         merge = "ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes"
         self._run(f"INSERT INTO arrivals VALUES (?, ?, ?) {merge}", at - at % _GRAIN_SECONDS, source, size)
 
-    def arrivals(self, sources: Sequence[str], since: float) -> list[tuple[float, float]]:
-        among = ", ".join("?" * len(sources))
-        return self._run(
-            f"SELECT at, sum(bytes) FROM arrivals WHERE source IN ({among}) AND at >= ? GROUP BY at", *sources, since
-        )
+    def arrivals(self, sources: Sequence[str], since: float, until: float = inf) -> list[tuple[float, float]]:
+        wanted = f"source IN ({', '.join('?' * len(sources))}) AND at >= ? AND at < ?"
+        return self._run(f"SELECT at, sum(bytes) FROM arrivals WHERE {wanted} GROUP BY at", *sources, since, until)
 
     def add_load(self, at: float, load: float) -> None:
         self._run("INSERT OR REPLACE INTO loads VALUES (?, ?)", at, load)
@@ -114,10 +113,14 @@ class Journal:
         with self._open() as connection:
             connection.executemany("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", efforts)
 
-    def efforts(self, workflow: str, count: int) -> list[Effort]:
+    def efforts(self, workflow: str, count: int, before: float = inf) -> list[Effort]:
         """The latest first."""
-        latest = "SELECT * FROM jobs WHERE workflow = ? ORDER BY at DESC, rowid DESC LIMIT ?"
-        return [Effort(*row) for row in self._run(latest, workflow, count)]
+        latest = "SELECT * FROM jobs WHERE workflow = ? AND at < ? ORDER BY at DESC, rowid DESC LIMIT ?"
+        return [Effort(*row) for row in self._run(latest, workflow, before, count)]
+
+    def efforts_between(self, workflow: str, start: float, end: float) -> list[Effort]:
+        between = "SELECT * FROM jobs WHERE workflow = ? AND at >= ? AND at < ? ORDER BY at, rowid"
+        return [Effort(*row) for row in self._run(between, workflow, start, end)]
 
     def add_event(self, event: Event) -> None:
         self._run("INSERT INTO events VALUES (?, ?, ?, ?)", *msgspec.structs.astuple(event))
@@ -125,6 +128,11 @@ class Journal:
     def events(self, count: int) -> list[Event]:
         """The latest first."""
         return [Event(*row) for row in self._run("SELECT * FROM events ORDER BY rowid DESC LIMIT ?", count)]
+
+    def events_between(self, start: float, end: float, count: int) -> list[Event]:
+        """The latest first."""
+        between = "SELECT * FROM events WHERE at >= ? AND at < ? ORDER BY rowid DESC LIMIT ?"
+        return [Event(*row) for row in self._run(between, start, end, count)]
 
     def trim(self, now: float) -> None:
         with self._open() as connection:

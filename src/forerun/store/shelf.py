@@ -19,6 +19,7 @@ class Shelf:
         self._file = CacheFile(state, name, dict[str, bytes])
         self._room = room
         self._changed = False
+        self.is_read_only = False
 
     @cached_property
     def _entries(self) -> dict[str, bytes]:
@@ -43,6 +44,6 @@ class Shelf:
         self._file.write({})
 
     def save(self) -> None:
-        if self._changed:
+        if self._changed and not self.is_read_only:
             self._file.write(dict(list(self._entries.items())[-self._room :]))
             self._changed = False

@@ -12,10 +12,10 @@ from forerun.errors import ForerunError
 from forerun.web import parts
 from forerun.web.acting import ACTING
 from forerun.web.site import Site, View
-from forerun.web.views import graph
+from forerun.web.views import activity, graph, history, overview, plan, schedule
 
 _HERE = Path(__file__).parent
-WATCHING = [graph.VIEW]
+WATCHING = [overview.VIEW, graph.VIEW, plan.VIEW, schedule.VIEW, history.VIEW]
 
 
 def _views(site: Site) -> list[View]:
@@ -43,7 +43,7 @@ class _Pages(ui.sub_pages):
             ui.link("Go to the overview", "/")
 
 
-def frame(site: Site) -> None:
+async def frame(site: Site) -> None:
     views = _views(site)
     ui.add_head_html(f"<style>{(_HERE / 'style.css').read_text()}</style>")
     ui.add_head_html(f"<script>{(_HERE / 'frame.js').read_text()}</script>")
@@ -54,6 +54,7 @@ def frame(site: Site) -> None:
         with parts.box("", "nav"):
             links = {view.path: _link(view, number) for number, view in enumerate(views, 1)}
         ui.space()
+        await activity.indicator(site)
         if site.is_read_only:
             parts.chip("read-only")
         parts.icon_button("contrast", "Switch theme").on("click", js_handler="() => switchTheme()")

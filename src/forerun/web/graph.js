@@ -6,15 +6,15 @@ const LEGIBLE = 0.3;
 const PADDING = 28;
 
 // Runs straight through each layer, and curves between layers.
-function route(from, edge, width, height) {
-  let [x, y] = [from.x + width, from.y + height / 2];
-  const pieces = edge.points.map(([toX, toY]) => {
-    const middle = (x + toX) / 2;
-    const piece = y === toY ? `L${toX} ${toY}` : `C${middle} ${y} ${middle} ${toY} ${toX} ${toY}`;
-    [x, y] = [toX, toY];
-    return piece;
+function route(from, edge, [width, height], isDownward) {
+  const start = isDownward ? [from.x + width / 2, from.y + height] : [from.x + width, from.y + height / 2];
+  const pieces = edge.points.map(([toX, toY], at) => {
+    const [x, y] = edge.points[at - 1] ?? start;
+    const [midX, midY] = [(x + toX) / 2, (y + toY) / 2];
+    if (x === toX || y === toY) return `L${toX} ${toY}`;
+    return `C${isDownward ? [x, midY, toX, midY] : [midX, y, midX, toY]},${toX},${toY}`;
   });
-  return `M${from.x + width} ${from.y + height / 2}${pieces.join("")}m-5 -3.5l5 3.5l-5 3.5`;
+  return `M${start}${pieces.join("")}${isDownward ? "m-3.5 -5l3.5 5l3.5 -5" : "m-5 -3.5l5 3.5l-5 3.5"}`;
 }
 
 function bounds(cards, [width, height]) {
@@ -65,7 +65,7 @@ export default {
     load() {
       const before = this.cards.map((card) => [card.id, card.x, card.y]).join();
       Object.assign(this, JSON.parse(this.drawing || '{"cards": [], "edges": [], "size": [0, 0]}'));
-      for (const edge of this.edges) edge.path = route(this.cards[edge.from], edge, ...this.size);
+      for (const edge of this.edges) edge.path = route(this.cards[edge.from], edge, this.size, this.isDownward);
       if (this.cards.map((card) => [card.id, card.x, card.y]).join() === before) return this.draw();
       this.chart.clear();
       this.start();
@@ -127,15 +127,18 @@ export default {
       if (event.ctrlKey || event.metaKey || event.altKey) return;
       const at = this.cards.findIndex((card) => card.id === this.selected);
       const here = this.cards[at];
+      const [along, across] = this.isDownward ? "yx" : "xy";
       const pick = (wanted) => {
-        const nearest = this.cards.filter(wanted).sort((a, b) => Math.abs(a.y - here.y) - Math.abs(b.y - here.y));
-        if (nearest.length) this.$emit("pick", nearest[0].id);
+        const distance = (card) => Math.abs(card[across] - here[across]);
+        const [nearest] = this.cards.filter(wanted).sort((a, b) => distance(a) - distance(b));
+        if (nearest) this.$emit("pick", nearest.id);
       };
+      const [back, on, before, after] = this.isDownward ? ["Up", "Down", "Left", "Right"] : ["Left", "Right", "Up", "Down"];
       const moves = {
-        ArrowLeft: () => pick((_, each) => here.inputs.includes(each)),
-        ArrowRight: () => pick((card) => card.inputs.includes(at)),
-        ArrowUp: () => pick((card) => card.x === here.x && card.y < here.y),
-        ArrowDown: () => pick((card) => card.x === here.x && card.y > here.y),
+        [`Arrow${back}`]: () => pick((_, each) => here.inputs.includes(each)),
+        [`Arrow${on}`]: () => pick((card) => card.inputs.includes(at)),
+        [`Arrow${before}`]: () => pick((card) => card[along] === here[along] && card[across] < here[across]),
+        [`Arrow${after}`]: () => pick((card) => card[along] === here[along] && card[across] > here[across]),
       };
       const views = { "+": () => this.zoom(1.5), "-": () => this.zoom(1 / 1.5), 0: () => this.fit(this.cards) };
       if (event.key in views) views[event.key]();
@@ -223,12 +226,16 @@ export default {
       }
       const stroke = colour(isOutlined ? "accent" : "edge");
       const fill = colour(card.id === this.selected ? "accent-wash" : "surface");
+      const lines = [
+        [card.title, "600 13px", colour("text")],
+        [card.subtitle, "11px", colour(card.note ? "text" : "muted")],
+        [card.note, "11px", colour("muted")],
+      ].filter(([words]) => words);
       const children = [
         rect({ x: 0, y: 0, width, height, r: 7 }, { fill, stroke, lineWidth: isOutlined ? 2 : 1, opacity: 1, strokeOpacity: opacity }),
         rect({ x: 0, y: 0, width: 5, height, r: [7, 0, 0, 7] }, { fill: colour(card.kind) }),
         rect({ x: width - 15, y: 10, width: 8, height: 8, r: 4 }, { fill: tone || "none" }),
-        text(card.subtitle ? 8 : 16, card.title, "600 13px", colour("text")),
-        text(27, card.subtitle, "11px", colour("muted")),
+        ...lines.map(([words, font, fill], at) => text((height - 16 * lines.length) / 2 + 16 * at + 3, words, font, fill)),
       ];
       return { type: "group", $mergeChildren: false, ...place, children };
     },

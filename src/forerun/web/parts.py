@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 from urllib.parse import urlencode
@@ -135,3 +136,66 @@ def rows(found: Rows) -> ui.element:
     numeric = [at for at, kind in enumerate(found.types) if kind.endswith(("INT", "INTEGER", "DOUBLE", "FLOAT"))]
     numeric += [at for at, kind in enumerate(found.types) if kind.startswith("DECIMAL")]
     return table(found.columns, (list(map(_cell, row)) for row in found.rows), numeric).classes("rows")
+
+
+def warning(words: str) -> ui.label:
+    return ui.label(words).classes("warning").props("role=status")
+
+
+def tile(title: str, figure: str, note: str, tone: str = "plain") -> None:
+    with box(f"card tile {tone}"):
+        ui.label(title).classes("muted")
+        ui.label(figure).classes("figure")
+        ui.label(note).classes("toned clip")
+
+
+def number(query: Mapping[str, str], name: str) -> int:
+    """0 for what is not a modest whole number."""
+    return int(query[name]) if re.fullmatch(r"[0-9]{1,12}", query.get(name, "")) else 0
+
+
+def tabs(names: Iterable[str], first: str, on_change: Callable[[str], object]) -> ui.tabs:
+    with ui.tabs().props("dense align=left no-caps").classes("tabs") as made:
+        for name in names:
+            ui.tab(name, name.capitalize())
+    made.value = first
+    return made.on_value_change(lambda event: on_change(str(event.value)))
+
+
+def select(label: str, options: dict[str, str], value: str, on_change: Callable[[str], object]) -> ui.select:
+    made = ui.select(options, value=value, with_input=True, on_change=lambda event: on_change(event.value or ""))
+    made.props["aria-label"] = label
+    return made.props("outlined dense options-dense")
+
+
+def link_rows(made: ui.table, addresses: Sequence[str]) -> None:
+    """The first cell of each row becomes a link."""
+    made.rows = [{**row, "address": address} for row, address in zip(made.rows, addresses, strict=True)]
+    made.add_slot("body-cell-c0", '<q-td :props="props"><a :href="props.row.address">{{ props.value }}</a></q-td>')
+
+
+def choose_rows(made: ui.table, on_choice: Callable[[int], object]) -> None:
+    """A row is chosen by a click, or by Enter on its first cell."""
+    made.add_slot("body-cell-c0", '<q-td :props="props"><button class="bare-button">{{ props.value }}</button></q-td>')
+    made.on("row-click", lambda event: on_choice(event.args), js_handler="(_, row) => emit(row.id)")
+
+
+def _branches(value: object, path: str) -> list[dict[str, Any]]:
+    items = value.items() if isinstance(value, Mapping) else enumerate(value if isinstance(value, list) else (), 1)
+    found = []
+    for position, (name, each) in enumerate(items):
+        is_deep = isinstance(each, Mapping) or (
+            isinstance(each, list) and any(isinstance(i, dict | list) for i in each)
+        )
+        shown = "" if is_deep else ", ".join(map(_cell, each)) if isinstance(each, list) else _cell(each)
+        id = f"{path}.{position}"
+        found.append({"id": id, "label": str(name), "value": shown, "children": _branches(each, id) if is_deep else []})
+    return found
+
+
+def tree(branches: Mapping[str, object]) -> ui.tree:
+    made = ui.tree(_branches(branches, "")).props("dense no-transition").classes("tree pad").expand()
+    made.add_slot(
+        "default-header", '<span class="muted">{{ props.node.label }}</span><span>{{ props.node.value }}</span>'
+    )
+    return made

@@ -37,7 +37,11 @@ def _application(site: Site) -> FastAPI:
     def metrics() -> Response:
         return Response(exposition(site.scheduler), media_type=CONTENT_TYPE_LATEST)
 
-    app.on_startup(lambda: site.ask(warm_up))
+    async def prepare() -> None:
+        await site.watch.described()
+        await site.ask(warm_up)
+
+    app.on_startup(prepare)
     app.on_shutdown(site.workers.close)
     ui.run_with(
         outer,
@@ -58,7 +62,8 @@ def _application(site: Site) -> FastAPI:
 def serving_page(
     root: Path, is_read_only: bool, scheduler: Scheduler, listening: socket, access: Access
 ) -> Iterator[None]:
-    guarded = Guard(_application(Site(root, is_read_only, scheduler)), access)
+    site = Site(root, is_read_only, scheduler)
+    guarded = Guard(_application(site), access)
     # A request's line may hold the token, so none is logged.
     config = uvicorn.Config(
         guarded, loop="asyncio", ws="wsproto", log_level="warning", access_log=False, timeout_graceful_shutdown=2
@@ -75,3 +80,4 @@ def serving_page(
     finally:
         server.should_exit = True
         thread.join()
+        site.requests.close()

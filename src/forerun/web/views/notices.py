@@ -1,0 +1,34 @@
+"""What stands in a view for a project that is empty or broken, and for an error."""
+
+from __future__ import annotations
+
+from nicegui import ui
+
+from forerun.run.reports import Problem
+from forerun.web import parts
+from forerun.web.site import Site
+
+STATE_TONES: dict[str | None, parts.Tone] = {"failed": "bad", "stale": "warn", "up to date": "good"}
+
+
+def mendable(site: Site, problem: Problem) -> ui.element:
+    with parts.problem(problem) as shown:
+        if site.can_design and problem.path:
+            ui.link("Open in the designer", parts.address("/design", file=problem.path, line=problem.line or None))
+    return shown
+
+
+def nothing_yet(site: Site) -> None:
+    hint = "Put files in data/ and SELECTs in steps/, or run forerun init here. This page follows the folder."
+    with parts.empty("add_circle_outline", "This project has no step yet", hint):
+        if site.can_design:
+            ui.link("Build one in the designer", "/design")
+
+
+def no_project(site: Site, problem: Problem) -> None:
+    if problem.message == "this folder holds no project":
+        nothing_yet(site)
+        return
+    with parts.box("page"):
+        parts.heading("The project cannot be loaded").classes("large")
+        mendable(site, problem)
