@@ -75,7 +75,7 @@ def test_outputs_move_together_wherever_a_kill_lands(folder):
 
 
 def test_a_run_waits_for_a_reader_and_then_names_it(built, monkeypatch):
-    monkeypatch.setattr("forerun.run.context._PATIENCE_SECONDS", 1.5)
+    monkeypatch.setattr("forerun.run.context.PATIENCE_SECONDS", 1.5)
     call = [sys.executable, "-c", HOLDER, built.warehouse]
     with subprocess.Popen(call, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
         reader.stdout.readline()
