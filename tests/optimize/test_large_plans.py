@@ -31,3 +31,14 @@ def test_stacked_diamonds_run(merge, added, folder):
         folder.steps(**sides, **{f"s{n + 1}": merge.format(n)})
     folder.run()
     assert folder.rows(f"s{DIAMONDS}") == [(1, 10 + added * DIAMONDS), (2, 20 + 2 * DIAMONDS), (3, 5 + 2 * DIAMONDS)]
+
+
+@pytest.mark.parametrize("groups", ["region", "rollup (region)"])
+def test_many_filtered_measures_keep_their_values(groups, folder):
+    calls = ("count(*)", "count(region)", "sum(amount)", "avg(amount)", "min(region)", "sum(distinct amount % 2)")
+    conditions = ("id > 1", "nullif(id, 3) > 0", "amount < 0")
+    measures = ", ".join(f"{call} filter ({condition})" for call in calls for condition in conditions)
+    totals = f"select region, {measures} from {{}} group by {groups}"
+    folder.steps(known="from orders where id > 0", totals=totals.format("known")).run()
+    expected = totals.format(f"'{folder.root}/data/orders.csv'")
+    assert folder.rows("totals") == folder.sql(f"FROM ({expected}) ORDER BY ALL")

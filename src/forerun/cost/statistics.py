@@ -104,8 +104,9 @@ class Statistics:
     def columns(self, scan: Scan) -> list[Expr]:
         """The scan's columns, numbered the same way for every scan of its relation."""
         names = self._samples.setdefault(scan.relation, _Sample()).names
-        names.extend(name for name in (quoting.name(name) for name, _ in scan.schema) if name not in names)
-        return [column(names.index(quoting.name(name)), type) for name, type in scan.schema]
+        names[:] = dict.fromkeys([*names, *(quoting.name(name) for name, _ in scan.schema)])
+        numbers = {name: number for number, name in enumerate(names)}
+        return [column(numbers[quoting.name(name)], type) for name, type in scan.schema]
 
     def rows(self, population: Population) -> float | None:
         total = self.relations[population.relation].rows

@@ -8,8 +8,8 @@ from itertools import count
 from typing import NamedTuple
 
 from forerun.plan import functions
-from forerun.plan.expressions import Call, Expr
-from forerun.plan.measures import Order
+from forerun.plan.expressions import TRUE, Call, Expr, Literal, call
+from forerun.plan.measures import Measure, Order
 from forerun.plan.nodes import (
     Aggregate,
     Filter,
@@ -33,6 +33,8 @@ from forerun.sql.render import by_value, render, render_measure, render_order, r
 
 Stored = Callable[[Shared], tuple[str, Sequence[str]]]
 """The table that holds a shared node, and its columns' names."""
+_MOST_FILTERS = 10
+_SKIP_NULLS = functions.SUMS | {"count_star", "count", "min", "max", "bool_and", "bool_or"}
 
 
 class Statement(NamedTuple):
@@ -71,6 +73,29 @@ def numbered(width: int) -> list[str]:
 
 def _raises(exprs: Sequence[Expr]) -> bool:
     return any(expr.can_raise for expr in exprs)
+
+
+def _can_test_its_value(measure: Measure) -> bool:
+    is_simple = len(measure.args) < 2 and not measure.order and not any("[" in arg.type for arg in measure.args)
+    return measure.where != TRUE and measure.name in _SKIP_NULLS and is_simple
+
+
+def _with_few_filters(node: Aggregate) -> Aggregate:
+    """For each FILTER DuckDB copies the arguments of all measures: a thousand take minutes, and gigabytes."""
+    chosen = dict.fromkeys(filter(_can_test_its_value, node.measures))
+    if len(chosen) <= _MOST_FILTERS:
+        return node
+    # Within a CASE, a part that several measures have would be computed for each.
+    values = dict.fromkeys([*node.input.columns, *(each for m in chosen for each in (m.where, *m.args))])
+    below = Project(node.input, tuple(values))
+    columns = dict(zip(values, below.columns, strict=True))
+
+    def tested(measure: Measure) -> Measure:
+        value = columns[measure.args[0] if measure.args else measure.where]
+        value = call("case", value.type, columns[measure.where], value, Literal(value.type, None))
+        return replace(measure, name=measure.name.removesuffix("_star"), args=(value,), where=TRUE)
+
+    return replace(node, input=below, measures=tuple(tested(m) if m in chosen else m for m in node.measures))
 
 
 class Generator:
@@ -157,6 +182,7 @@ class Generator:
         raise AssertionError(node)
 
     def aggregate(self, node: Aggregate) -> Select:
+        node = _with_few_filters(node)
         if node.is_plain:
             below = self.open(node.input)
             keys = [by_value(key, below.columns) for key in node.keys]

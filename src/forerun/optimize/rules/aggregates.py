@@ -127,7 +127,7 @@ def _aggregated_first(node: Aggregate, block: Block, count: int) -> Node | None:
     if not all(columns <= span or m.ignores_duplicates for m, columns in zip(node.measures, read, strict=True)):
         return None
     flat = _over(block, node)
-    mine = [m for m in flat.measures if columns_in(m.expressions) <= span and partials(m) is not None]
+    mine = dict.fromkeys(m for m in flat.measures if columns_in(m.expressions) <= span and partials(m) is not None)
     others = [measure for measure in flat.measures if measure not in mine]
     if not all(m.ignores_duplicates for m in others) or any(e.can_raise for m in mine for e in m.expressions):
         return None

@@ -121,7 +121,8 @@ class Parts:
         match node:
             case Scan(relation, _, schema):
                 wide = replace(node, schema=self._schemas[relation])
-                return Block((wide,), (), tuple(wide.columns[wide.schema.index(column)] for column in schema))
+                columns = dict(zip(wide.schema, wide.columns, strict=True))
+                return Block((wide,), (), tuple(columns[column] for column in schema))
             case SidedJoin("left" | "semi" | "anti" | "mark"):
                 return self._sided(node) or Block((node,), (), node.columns)
         return Block((node,), (), node.columns)
