@@ -123,3 +123,11 @@ def test_a_plan_is_improved_on_both_sides_of_an_opaque_step(folder):
 def test_two_small_savings_are_chosen_over_a_large_one_that_excludes_them_if_they_save_more(large, chosen):
     conflicts = [frozenset(others) for others in ({1, 2}, {0}, {0}, ())]
     assert sorted(best_set([large, 3, 3, 1], conflicts)) == chosen
+
+
+def test_readers_and_checks_of_a_small_output_read_its_table(folder):
+    folder.steps(hashed="select id, md5(region) as code from orders", late="from hashed where id > 1")
+    folder.toml('[steps.hashed]\noutput = true\nchecks = [{ unique = ["id"] }]')
+    assert times_computed(folder, "md5") == 1
+    folder.run()
+    assert folder.rows("late") == folder.rows("hashed")[1:]

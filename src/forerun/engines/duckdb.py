@@ -19,9 +19,8 @@ from forerun.limits import MOST_COLUMNS
 from forerun.sql import quoting
 from forerun.sql.diagnostics import Complaint
 
-_ON_EACH_CONNECTION = (
-    "SET enable_progress_bar = false; SET errors_as_json = true; SET python_enable_replacements = false"
-)
+_ON_EACH_CONNECTION = "SET enable_progress_bar = false"
+_ON_EACH_DATABASE = "SET GLOBAL errors_as_json = true; SET GLOBAL python_enable_replacements = false"
 _SETTINGS = {
     "parquet_metadata_cache": True,
     "pivot_limit": MOST_COLUMNS + 1,
@@ -72,7 +71,7 @@ def _sweep(spill: Path) -> None:
 def connect() -> duckdb.DuckDBPyConnection:
     """A new database in memory that downloads nothing."""
     connection = duckdb.connect(":memory:", config={"autoinstall_known_extensions": False})
-    connection.execute(_ON_EACH_CONNECTION)
+    connection.execute(f"{_ON_EACH_DATABASE}; {_ON_EACH_CONNECTION}")
     return connection
 
 
@@ -82,7 +81,6 @@ class DuckDB:
     def __init__(self, timezone: str, memory_limit: str | None, threads: int | None, spill: Path) -> None:
         self.connection = connect()
         self.spill = spill / f"{os.getpid()}-{os.urandom(4).hex()}"
-        self._timezone = f"SET TimeZone = {quoting.string(timezone)}"
         self._busy: set[duckdb.DuckDBPyConnection] = set()
         self._guard = threading.Lock()
         self.on_interrupt: list[Callable[[], None]] = []
@@ -92,10 +90,9 @@ class DuckDB:
             _sweep(spill)
         settings = {"temp_directory": str(self.spill), "memory_limit": memory_limit, "threads": threads}
         try:
-            for name, value in {**settings, **_SETTINGS}.items():
+            for name, value in {**settings, "TimeZone": timezone, **_SETTINGS}.items():
                 if value is not None:
                     self.connection.execute(f"SET GLOBAL {name} = {quoting.string(str(value))}")
-            self.connection.execute(self._timezone)
             ((self.threads, memory),) = self.connection.execute(
                 "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
             ).fetchall()
@@ -119,7 +116,7 @@ class DuckDB:
     def cursor(self) -> duckdb.DuckDBPyConnection:
         with self._guard:
             cursor = self.connection.cursor()
-        cursor.execute(f"{_ON_EACH_CONNECTION}; {self._timezone}")
+        cursor.execute(_ON_EACH_CONNECTION)
         return cursor
 
     @contextmanager

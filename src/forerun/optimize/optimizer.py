@@ -210,9 +210,12 @@ class Optimizer:
             for change in self._options(readers.compute_in_each_reader, forest, shared):
                 if all(tree.depth <= DEEPEST_TREE for tree in change.trees.values()):
                     return change
+        is_weighed = self._search.has_time and self._search.matters(self.model.cost(body) + self.model.storing(body))
+        if not is_weighed and readers.is_output(forest, shared):
+            return Change({})
         kept = self._options(readers.share_under_union_of_needs, forest, shared)
         kept = kept or [Change({shared: body, **forest.readers(shared)})]
-        if not (self._search.has_time and self._search.matters(self.model.cost(body) + self.model.storing(body))):
+        if not is_weighed:
             return self._by_rule_of_thumb(forest, shared, kept[0])
 
         def cost(change: Change, share: bool = False) -> float:
@@ -226,11 +229,14 @@ class Optimizer:
         return min([*((margin * cost(c), c) for c in kept), *fused, *reduced], key=lambda pair: pair[0])[1]
 
     def _by_rule_of_thumb(self, forest: Forest, shared: Shared, kept: Change) -> Change:
-        """A step that only filters and renames a scan is not worth keeping, nor one that is quicker to redo."""
+        """A step that only filters and renames a table is not worth keeping, nor one that is quicker to redo."""
         body = next(iter(kept.trees.values()))
         model = self.model_of(body)
         repeats = sum(shared_in(tree).count(shared) for tree in forest.readers(shared).values()) - 1
-        is_plain = all(isinstance(node, Scan | Filter | Project) for node in walk([body], until_shared))
+        is_plain = all(
+            readers.is_output(forest, node) if isinstance(node, Shared) else isinstance(node, Scan | Filter | Project)
+            for node in walk([body], until_shared)
+        )
         if repeats and any(value.calls_python for n in walk([body], until_shared) for value in n.expressions):
             return kept
         if is_plain or (_streams(body) and RISK * model.storing(body) > _NOTHING_SECONDS + repeats * model.cost(body)):

@@ -15,9 +15,11 @@ from forerun.plan.blocks import block_of
 from forerun.plan.expressions import Expr, Literal, all_of, any_of, conjuncts, substitute
 from forerun.plan.nodes import Filter, Node, Opaque, Project, Shared, filtered, joined, projected
 from forerun.plan.properties import properties
-from forerun.plan.traverse import replaced, stamp, until_shared, walk
+from forerun.plan.traverse import fold, replaced, stamp, until_shared, walk
 
 _LARGEST_UNION = 400
+_MOST_STACKED_CONDITIONS = 60
+"""DuckDB writes each projection into all conditions above it, which takes the square of their number."""
 
 
 class _Need(NamedTuple):
@@ -104,7 +106,8 @@ def share_under_union_of_needs(forest: Forest, shared: Shared) -> Iterator[Chang
 
 def _with_and_without_filter(body: Node, needs: list[_Need]) -> list[Node]:
     """The union of filters that between them keep nearly every row is only work."""
-    return list(dict.fromkeys([filtered(body, either([need.conditions for need in needs])), body]))
+    narrow = filtered(body, either([need.conditions for need in needs]))
+    return [narrow, body] if narrow != body and _stacked_conditions(narrow) <= _MOST_STACKED_CONDITIONS else [body]
 
 
 @choice("factorize")
@@ -122,6 +125,18 @@ def _opaque_names(tree: Node) -> Counter[str]:
     """The names that the opaque nodes of `tree` define on their connection."""
     opaque = [node for node in walk([tree], until_shared) if isinstance(node, Opaque)]
     return Counter(name.lower() for node in opaque for name, _ in node.names)
+
+
+def _stacked_conditions(tree: Node) -> int:
+    def count(node: Node, below: list[int]) -> int:
+        return max(below, default=0) + (len(node.conditions) if isinstance(node, Filter) else 0)
+
+    return fold(tree, count, {}, until_shared)
+
+
+def is_output(forest: Forest, shared: Shared) -> bool:
+    """Whether `shared` is stored whole in any case."""
+    return any(isinstance(name, int) and tree == shared for name, tree in forest.readers(shared).items())
 
 
 def is_read_once(forest: Forest, shared: Shared) -> bool:
@@ -144,7 +159,11 @@ def compute_in_each_reader(forest: Forest, shared: Shared) -> Iterator[Change]:
     if any(isinstance(n, Opaque) and (n.sealed or n.identity) for n in walk([body, *readers.values()], until_shared)):
         return
     trees = _replacing(readers, shared, body)
+    most = max(_MOST_STACKED_CONDITIONS, *map(_stacked_conditions, [body, *readers.values()]))
     if all(
-        tree.depth <= 2 * DEEPEST_TREE and max(_opaque_names(tree).values(), default=0) < 2 for tree in trees.values()
+        tree.depth <= 2 * DEEPEST_TREE
+        and max(_opaque_names(tree).values(), default=0) < 2
+        and _stacked_conditions(tree) <= most
+        for tree in trees.values()
     ):
         yield Change(trees, (Rewrite(compute_in_each_reader.__name__, shared.step),))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Literal as OneOf
 from typing import Self
@@ -28,6 +28,9 @@ class Node:
     depth: int = field(init=False)
     """How many nodes stand between this one and its farthest scan or shared node."""
 
+    def __post_init__(self) -> None:
+        raise NotImplementedError
+
     def _derive(self, inputs: tuple[Node, ...], types: Iterable[str], detail: str) -> None:
         below = ",".join([node.fingerprint for node in inputs])
         depth = 0 if isinstance(self, Shared) else 1 + max([node.depth for node in inputs], default=-1)
@@ -42,7 +45,8 @@ class Node:
 
     def __getstate__(self) -> dict[str, object]:
         """Without what walks have noted on it."""
-        return {name: vars(self)[name] for name in self.__dataclass_fields__}
+        own = vars(self)
+        return {name: own[name] for name in self.__dataclass_fields__}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.fingerprint[:8]}>"
@@ -68,7 +72,10 @@ class Node:
 
     def over(self, inputs: Sequence[Node], rewrite: Rewrite | None = None) -> Self:
         """The same operator over other inputs, its expressions passed through `rewrite`."""
-        return replace(self, **self._inputs(inputs), **(self._mapped(rewrite) if rewrite else {}))  # type: ignore[arg-type]
+        new = object.__new__(type(self))  # with `replace`, this takes a tenth of a search
+        vars(new).update(self.__getstate__(), **self._inputs(inputs), **(self._mapped(rewrite) if rewrite else {}))
+        new.__post_init__()
+        return new
 
     def _inputs(self, inputs: Sequence[Node]) -> dict[str, object]:
         return {"input": inputs[0]} if inputs else {}

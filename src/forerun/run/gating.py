@@ -22,10 +22,13 @@ def _checked(project: Definition, key: str) -> Step:
 
 
 def counted(
-    connection: duckdb.DuckDBPyConnection, project: Definition, key: str, table: str, is_change: bool
+    connection: duckdb.DuckDBPyConnection, project: Definition, key: str, table: str, rows: int, is_change: bool
 ) -> list[int]:
     """How many rows fail each check. A table of changes ends in each row's sign, and gives how many more do."""
-    width, flags = len(connection.sql(f"FROM {table}").columns), len(outcomes(_checked(project, key).settings.checks))
+    flags = len(outcomes(_checked(project, key).settings.checks))
+    if not rows:
+        return [0] * flags
+    width = len(connection.sql(f"FROM {table}").columns)
     weight, last = (f"CASE WHEN #{width} THEN 1 ELSE -1 END", width - 1) if is_change else ("1", width)
     sums = (f"coalesce(sum({weight}) FILTER (#{at + 1}), 0)" for at in range(last - flags, last))
     return list(connection.execute(f"SELECT {', '.join(sums)} FROM {table}").fetchall()[0])

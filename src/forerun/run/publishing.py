@@ -58,15 +58,15 @@ class Publisher:
         self._tables[at] = scratch_table() if is_change else self._context.table_at(staged(place))
         return self._tables[at]
 
-    def finish(self, connection: duckdb.DuckDBPyConnection, target: Target) -> None:
+    def finish(self, connection: duckdb.DuckDBPyConnection, target: Target, rows: int) -> None:
         table = self._tables[at := (target.lifter.workflow.name, target.key)]
         if (kept := self._kept(*at)) and kept.action == "change":
             self._results[at] = Changes.of(connection, table, kept.new.types)
         else:
-            self._results[at] = checksum(connection, table)
+            self._results[at] = checksum(connection, table, is_empty=not rows)
         if target.key.startswith(FAILING):
             is_change = isinstance(self._results[at], Changes)
-            counts = gating.counted(connection, self._context.project, target.key, table, is_change)
+            counts = gating.counted(connection, self._context.project, target.key, table, rows, is_change)
             before = kept.record.counts if is_change and kept and kept.record else [0] * len(counts)
             self._counts[at] = list(map(add, before, counts))
         if path := self.files.get(at):

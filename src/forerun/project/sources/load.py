@@ -50,7 +50,7 @@ def load(
         _check_options(connection, name, spec)
         declared = {key.lower(): widening.declared(connection, name, key, text) for key, text in spec.columns.items()}
         try:
-            connection.execute("SET errors_as_json = false")  # a reader's errors are told apart by their text
+            connection.execute("SET SESSION errors_as_json = false")  # a reader's errors are told apart by their text
             folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder, ignore_cleanup_errors=True) as scratch:
                 job = Job(connection, root, name, spec, declared, Path(scratch))
@@ -59,7 +59,7 @@ def load(
         except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise _failure(root, name, files, folder, error) from None
         finally:
-            connection.execute("SET errors_as_json = true")
+            connection.execute("SET SESSION errors_as_json = true")
     return SourceData(name, known.columns, _parts(known, folder))
 
 
