@@ -71,6 +71,21 @@ def test_what_is_not_on_the_list_is_refused(dialect, sql):
     assert not runs(dialect(), sql)
 
 
+@pytest.mark.parametrize(
+    ("dialect", "most", "form", "item"),
+    [
+        (PostgresDialect, 1600, "SELECT {} FROM t", "n + {}"),
+        (PostgresDialect, 99, "SELECT concat({}) FROM t", "s"),
+        (PostgresDialect, 12, "SELECT count(*) FROM t GROUP BY CUBE ({})", "n + {}"),
+        (SparkDialect, 62, "SELECT count(*) FROM t GROUP BY ROLLUP ({})", "n + {}"),
+    ],
+)
+def test_what_is_past_a_limit_of_the_engine_is_refused(dialect, most, form, item):
+    within, past = (form.format(", ".join(map(item.format, range(count)))) for count in (most, most + 1))
+    assert runs(dialect(), within)
+    assert not runs(dialect(), past)
+
+
 @each_dialect
 def test_unknown_nodes_and_functions_are_refused(dialect):
     @dataclass(frozen=True, eq=False, repr=False)

@@ -91,3 +91,14 @@ def test_a_file_that_is_written_again_advances_no_history(folder, lake):
         lake("1.parquet", start)
         folder.run()
     assert folder.rows("tops") == [(999,), (1004,)]
+
+
+def test_a_declared_type_rounds_no_value(folder, lake):
+    duckdb.sql("select 1.50 as price, '7' as code").write_parquet(str(lake.folder / "1.parquet"))
+    folder.steps(out="select price, code from events")
+    folder.toml(lake.toml + 'columns = { price = "decimal(4, 1)", code = "integer" }').run(engine="lake")
+    assert folder.sql("select price::varchar, code from out") == [("1.5", 7)]
+    assert folder.run() == {}
+    folder.toml(lake.toml + 'columns = { price = "integer" }')
+    assert 'column "price" of source events does not fit' in folder.refusal("--engine", "lake", status=1)
+    assert 'no column named "prize"' in folder.toml(lake.toml + 'columns = { prize = "integer" }').refusal()

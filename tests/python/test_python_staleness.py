@@ -182,6 +182,47 @@ def test_what_has_no_version_runs_every_time(code):
     assert set(folder.run()) == {"alone", "timed", "drawn", "built"}
 
 
+def test_what_native_code_may_read_unseen_runs_every_time(folder):
+    folder.write("files/1.csv", "v\n1\n")
+    bodies = {
+        "in_sql": "db().sql(f\"from 'files/{n}.csv'\").fetchall()[0][0]",
+        "by_call": "db().read_csv(f'files/{n}.csv').fetchall()[0][0]",
+        "served": "n or adbc_driver_postgresql.connect('')",
+        "written_out": "db().sql(\"from read_csv('files/1.csv')\").fetchall()[0][0]",
+        "no_file": "db().sql(f'select {n}').fetchall()[0][0]",
+    }
+    functions = "".join(
+        f"@fr.function\ndef get_{name}(n: int) -> int: return {body}\n" for name, body in bodies.items()
+    )
+    head = "import adbc_driver_postgresql, forerun as fr\nfrom duckdb import connect as db\n"
+    folder.write("steps/code.py", head + functions)
+    folder.steps(**{name: f"select get_{name}(1)" for name in bodies}).run()
+    folder.write("files/1.csv", "v\n2\n")
+    folder.run()
+    assert folder.sql("from in_sql union from by_call union from written_out") == [(2,)]
+    assert set(folder.run()) == {"in_sql", "by_call", "served"}
+
+
+def test_a_package_that_an_imported_one_requires_counts_and_no_other(folder, tmp_path, monkeypatch):
+    site = type(folder)(tmp_path / "site-packages")
+
+    def install(name, version, requires=""):
+        for old in site.root.glob(f"{name}-*"):
+            old.rename(old.with_name(f"{name}-{version}.dist-info"))
+        site.write(f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n{requires}")
+
+    install("upper", 1, "Requires-Dist: lower>=1\nRequires-Dist: beside; extra == 'test'\n")
+    install("lower", 1)
+    site.write("upper.py", "")
+    monkeypatch.syspath_prepend(site.root)
+    folder.write("steps/code.py", "import forerun as fr, upper\n@fr.function\ndef f() -> int: return 1")
+    folder.steps(out="select f()").run()
+    install("beside", 1)
+    assert folder.run() == {}
+    install("lower", 2)
+    assert folder.run() == {"out": "the code of f changed"}
+
+
 def test_what_a_step_is_said_to_depend_on_reaches_its_stored_results(code, seen):
     folder = code("""
         @fr.function

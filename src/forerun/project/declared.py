@@ -15,7 +15,8 @@ def as_declared(source: Source, column: str, have: str, want: str) -> str:
     if want == VARCHAR or column.lower() not in map(str.lower, source.spec.columns):
         return typed
     if have == VARCHAR:
-        changes = f"{value} IS NOT NULL AND ({convert_declared(value, Reading(want), source.spec)}) IS NULL"
+        typed = convert_declared(value, Reading(want), source.spec)
+        changes = f"{value} IS NOT NULL AND ({typed}) IS NULL"
     else:
         changes = f"CAST({typed} AS {have}) != {value}"
     complaint = f'a value in column "{column}" of source {source.name} does not fit its declared type {want}'

@@ -16,6 +16,7 @@ from forerun.plan.nodes import Query, Scan
 from forerun.plan.traverse import walk
 from forerun.project.change_log import latest_rows
 from forerun.project.config import FILE_NAME
+from forerun.project.declared import as_declared
 from forerun.project.definition import Source, Table
 from forerun.project.sources import listing
 from forerun.project.sources.load import SourceData, load
@@ -137,10 +138,16 @@ class Relations:
 
     def _cast(self, query: Query, types: Mapping[str, str], source: Source) -> Query:
         found = {name.lower(): type for name, type in query.schema}
-        changed = {quoting.name(name): type for name, type in types.items() if found.get(name.lower()) != type}
-        if not changed:
+        if unknown := next((name for name in types if name.lower() not in found), None):
+            message, hint = f'source {source.name} has no column named "{unknown}"', f"it has: {', '.join(query.names)}"
+            raise self.context.project.config.error(message, "sources", source.name, "columns", hint=hint)
+        casts = ", ".join(
+            f"{as_declared(source, name, found[name.lower()], type)} AS {quoting.name(name)}"
+            for name, type in types.items()
+            if found[name.lower()] != type
+        )
+        if not casts:
             return query
-        casts = ", ".join(f"CAST({name} AS {type}) AS {name}" for name, type in changed.items())
         return self._through(f"SELECT * REPLACE ({casts}) FROM {quoting.name(source.name)}", query, source)
 
     def elsewhere(self, relation: str, label: str, name: str, remote: Remote) -> Scan:

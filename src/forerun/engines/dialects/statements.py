@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
+from typing import ClassVar
 
 from forerun.engines.dialects.allowlist import Unsupported
 from forerun.engines.dialects.expressions import Writer
@@ -60,6 +62,10 @@ def _in_turn(conditions: Sequence[Expr]) -> list[Expr]:
 class Statements(Generator, ABC):
     """Writes one SELECT. Raises `Unsupported` for whatever the engine might compute another way."""
 
+    most_columns: ClassVar[float] = inf
+    most_sets: ClassVar[float] = inf
+    most_keys_of_sets: ClassVar[float] = inf
+
     def __init__(self, writer: Writer) -> None:
         super().__init__(_not_stored)
         self.writer = writer
@@ -77,7 +83,13 @@ class Statements(Generator, ABC):
     def select(self, node: Node) -> Select:
         if type(node) not in KNOWN:
             raise Unsupported(type(node).__name__)
+        if node.width > self.most_columns:
+            raise Unsupported("so many columns")
         match node:
+            case Aggregate(keys=keys, sets=sets) if sets and (
+                len(sets) > self.most_sets or len(keys) > self.most_keys_of_sets
+            ):
+                raise Unsupported("so many grouping sets, or keys in them")
             case Scan(relation, _, schema):
                 scan = self.table(relation, [self.writer.name(name) for name, _ in schema])
                 suffixes = [self.writer.bytewise * (type == types.VARCHAR) for type in node.types]

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import ClassVar
 
 from forerun.engines.dialects import measures
-from forerun.engines.dialects.allowlist import Unsupported
+from forerun.engines.dialects.allowlist import Entry, Unsupported
 from forerun.engines.dialects.dialect import AllowlistDialect
-from forerun.engines.dialects.expressions import Writer
+from forerun.engines.dialects.expressions import Site, Writer
 from forerun.engines.dialects.statements import Statements
 from forerun.engines.postgres.functions import MEASURES, SCALARS
 from forerun.engines.protocol import QueryFailed
@@ -23,6 +23,8 @@ from forerun.sql.generate import Select
 
 HASH_JOINS = "/* no nested loops */ "
 """Starts a SELECT that is to be run with `enable_nestloop` off."""
+MOST_COLUMNS = 1600
+_MOST_ARGUMENTS = 100
 
 
 class _Writer(Writer):
@@ -65,6 +67,11 @@ class _Writer(Writer):
         # The subquery keeps the planner from computing it ahead.
         return f"CAST(CAST(CAST((SELECT {self.string(f'error: {message}')}) AS integer) AS text) AS {self.spell(type)})"
 
+    def entry(self, site: Site, is_scalar: bool) -> Entry:
+        if site.name.startswith("concat") and len(site.args) >= _MOST_ARGUMENTS:
+            raise Unsupported("so many arguments")
+        return super().entry(site, is_scalar)
+
     def condition(self, expr: Expr, columns: Sequence[str]) -> str:
         """No hash or merge join takes IS NOT DISTINCT FROM. Both take arrays, in which NULLs are equal."""
         if isinstance(expr, Call) and expr.name == functions.SAME and all(arg.columns for arg in expr.args):
@@ -77,6 +84,8 @@ class _Writer(Writer):
 
 
 class _Statements(Statements):
+    most_columns, most_sets = MOST_COLUMNS, 4096
+
     def fenced(self, select: Select) -> Select:
         return self.subquery(replace(self.subquery(select), tail="\nOFFSET 0"))
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import duckdb
 
 from forerun.engines.postgres import transfer
+from forerun.engines.postgres.dialect import MOST_COLUMNS
 from forerun.engines.postgres.session import Refused, Session
 from forerun.engines.postgres.tables import digest, name_parts
 from forerun.engines.protocol import EngineError, QueryFailed, Schema
@@ -22,7 +23,6 @@ from forerun.sql import quoting
 
 _MARK = "Written by forerun."
 _LONGEST_NAME = 63
-_MOST_COLUMNS = 1600
 _LOCK_WAIT = """
 SELECT set_config('lock_timeout', '60s', true) WHERE current_setting('lock_timeout') = '0'"""
 _COLUMNS = """
@@ -209,7 +209,7 @@ def _replace(session: Session, staged: Staged, found: _Found) -> None:
     old, new = _columns(session, staged.name), _columns(session, staged.temporary)
     same = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None)
     same = min(len(old), len(new)) if same is None else same
-    if found.columns_ever + len(new) - same > _MOST_COLUMNS:  # dropped columns count too
+    if found.columns_ever + len(new) - same > MOST_COLUMNS:  # dropped columns count too
         session.run(f"DROP TABLE {staged.name}")
         _create(session, staged)
         session.run(f"COMMENT ON TABLE {staged.name} IS {quoting.string(found.comment)}")

@@ -126,6 +126,8 @@ def _calls_first(node: Aggregate) -> Aggregate:
 
 
 class _Statements(Statements):
+    most_keys_of_sets = 62  # Spark takes 64, and `aggregate` keeps a bit for each in a signed number
+
     def select(self, node: Node) -> Select:
         if any(expr.calls_python for expr in node.expressions):
             if isinstance(node, Aggregate):

@@ -24,6 +24,8 @@ class Described(msgspec.Struct, frozen=True, omit_defaults=True):
     pure: bool = True
     clock: str = ""
     """Whether it reads the date or the time."""
+    unseen: str = ""
+    """What it may read that has no version."""
     units: tuple[str, ...] = ()
     """The functions that it reaches, as `Watcher` names them."""
     inputs: tuple[str, ...] = ()
@@ -57,6 +59,8 @@ class Described(msgspec.Struct, frozen=True, omit_defaults=True):
             return f"{self.name} is declared pure=False"
         if self.clock == "time":
             return f"{self.name} reads the time"
+        if self.unseen:
+            return f"{self.name} reads {self.unseen}"
         return f"{self.name} has no inputs" if self.kind != "function" and not self.inputs else ""
 
 

@@ -20,7 +20,9 @@ from forerun.errors import Place, ProjectError
 from forerun.frames import blamed
 from forerun.project.python.described import CALL, PARAM, Described, Description
 from forerun.project.python.modules import Modules, module_name
-from forerun.project.python.reach import Reached, Sources, files_of_package
+from forerun.project.python.native import unseen_input
+from forerun.project.python.packages import Releases, files_of_package
+from forerun.project.python.reach import Reached, Sources
 from forerun.project.python.watching import Watcher
 from forerun.sql.references import READS_DATE, READS_TIME, is_file_name
 from forerun.store.cache import key_of
@@ -106,6 +108,7 @@ class _Describer:
         self.files: dict[str, str] = {}
         """The versions of the packages' files."""
         self.used: set[str] = set()
+        self._releases = Releases()
 
     def _reached(self, found: Found, home: str) -> Reached:
         reached = self.sources.reached(*found[:2])
@@ -125,7 +128,10 @@ class _Describer:
         paths = {unit.path for unit in reached.units}
         reads = sorted((k, sorted(v.items())) for k, v in self._watcher.reads.items() if k.partition(":")[0] in paths)
         present = {path: version for path, version in versions.items() if version}
-        return key_of(home, found[2].name, found[1], reached.source, present, reads)
+        releases = self._releases.under(packages)
+        self.files |= {release.folder: file_version(release.folder) for release in releases.values()}
+        installed = sorted((name, release.version) for name, release in releases.items())
+        return key_of(home, found[2].name, found[1], reached.source, present, installed, reads)
 
     def describe(self, found: Found) -> Described:
         module, attribute, thing = found
@@ -141,6 +147,7 @@ class _Describer:
             digest=self._digest(found, home, reached),
             pure=thing.pure,
             clock=reached.clock,
+            unseen=unseen_input(reached),
             units=tuple(sorted({f"{unit.path}:{unit.name}" for unit in reached.units})),
             literals=_literals(reached),
         )

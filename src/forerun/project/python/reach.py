@@ -8,8 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.util import find_spec, resolve_name
-from pathlib import Path
+from importlib.util import resolve_name
 
 from forerun.project.python.modules import Modules, module_name
 
@@ -23,14 +22,14 @@ _PARSES_TIME = (".Timestamp", ".to_datetime", ".datetime64")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def _last_name(node: ast.AST) -> str:
+def last_name(node: ast.AST) -> str:
     node = node.func if isinstance(node, ast.Call) else node
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
 def _stands_alone(statement: ast.stmt) -> bool:
     """Whether it defines a function that nothing can call without naming it."""
-    return isinstance(statement, _FUNCTIONS) and _INERT_DECORATORS.issuperset(map(_last_name, statement.decorator_list))
+    return isinstance(statement, _FUNCTIONS) and _INERT_DECORATORS.issuperset(map(last_name, statement.decorator_list))
 
 
 def _variables(nodes: Iterable[ast.AST]) -> set[str]:
@@ -170,16 +169,3 @@ class Sources:
         tops = {imported.partition(".")[0] for imported in found.imports} - sys.stdlib_module_names
         found.packages = {top for top in tops if not self._modules.locate(top)}
         return found
-
-
-def files_of_package(name: str) -> list[str]:
-    """Files that change when it does: one of an installed package, and all of one that is edited in place."""
-    try:
-        spec = None if name == "forerun" else find_spec(name)
-    except (ImportError, ValueError):
-        return []
-    if spec is None:
-        return []
-    folders = [folder for folder in spec.submodule_search_locations or () if "site-packages" not in folder]
-    edited = sorted(str(path) for folder in folders for path in Path(folder).rglob("*.py"))
-    return edited or [*filter(None, [spec.origin])]
