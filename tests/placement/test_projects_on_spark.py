@@ -3,6 +3,8 @@
 import os
 
 import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from spark_server import rows, spark, spark_url  # noqa: F401
 
@@ -102,3 +104,9 @@ def test_a_declared_type_rounds_no_value(folder, lake):
     folder.toml(lake.toml + 'columns = { price = "integer" }')
     assert 'column "price" of source events does not fit' in folder.refusal("--engine", "lake", status=1)
     assert 'no column named "prize"' in folder.toml(lake.toml + 'columns = { prize = "integer" }').refusal()
+
+
+def test_a_nan_counts_though_the_bounds_in_a_footer_leave_it_out(folder, lake):
+    pq.write_table(pa.table({"x": [1.0, float("nan"), 2.0]}), lake.folder / "1.parquet")
+    folder.toml(lake.toml).steps(out="select count(*) from events where x > 9").run(engine="lake")
+    assert folder.rows("out") == [(1,)]

@@ -1,6 +1,10 @@
 """Every SELECT that DuckDB accepts runs as a step, and later steps can read it."""
 
+from math import nan
+
 import oracle
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 MACROS = """
@@ -119,3 +123,26 @@ def test_a_union_of_left_joins_with_nothing_keeps_its_rows(folder):
     )
     folder.run(as_written=True)
     assert folder.rows("out") == [(3, -1)]
+
+
+@pytest.mark.parametrize("read", ["from readings"])
+def test_a_nan_counts_though_the_bounds_in_a_parquet_footer_leave_it_out(folder, read):
+    values = [1.0, nan, 1.0]
+    columns = {
+        "x": values,
+        "f": pa.array(values, pa.float32()),
+        "s": [{"x": x, "y": 2.0} for x in values],
+        "y": [2.0] * 3,
+    }
+    pq.write_table(pa.table(columns), folder.root / "data/readings.parquet")
+    folder.steps(base=read)
+    for select, value in [
+        ("count(*) from base where x > 9", 1),
+        ("count(*) from base where f = 1", 2),
+        ("count(*) from base where s.x < 9", 2),
+        ("isnan(max(x)) from base", True),
+        ("max(y) from base", 2),
+        ("max(s.y) from base", 2),
+    ]:
+        folder.steps(out=f"select {select}").run()
+        assert folder.rows("out") == [(value,)], select

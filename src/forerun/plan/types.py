@@ -28,6 +28,11 @@ def decimal(type: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
+def has_floats(type: str) -> bool:
+    """Whether it is a float, or a struct that may have one among its members."""
+    return type in FLOATS or (type.startswith("STRUCT(") and type.endswith(")") and any(f in type for f in FLOATS))
+
+
 def is_number(type: str) -> bool:
     return type in INTEGERS or type in FLOATS or decimal(type) is not None
 

@@ -143,7 +143,9 @@ class Sources:
                 schema[field.name.lower()] = (field.name, type)
                 there = keys.get(field.name.lower(), types.VARCHAR)
                 there = values.spark_type(field.dataType) if there == types.VARCHAR else there
-                columns.append(f"CAST(c{index} AS {there}) AS c{index}")
+                # A file's bounds leave NaN out, and Spark would skip rows by them if a filter reached the bare column.
+                value = f"nanvl(c{index}, c{index})" if type in types.FLOATS else f"c{index}"
+                columns.append(f"CAST({value} AS {there}) AS c{index}")
         return tuple(schema.values()), columns
 
     def _with_file(self, source: str, frame: DataFrame, keys: Mapping[str, str]) -> tuple[str, Schema]:

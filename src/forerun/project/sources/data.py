@@ -9,7 +9,7 @@ from itertools import accumulate, groupby
 
 from forerun.project.sources.listing import SourceFile
 from forerun.project.sources.manifest import Access
-from forerun.project.sources.raw import file_list
+from forerun.project.sources.raw import parquet_reader
 from forerun.sql import quoting
 
 _SPOTS = 12
@@ -94,8 +94,7 @@ class SourceData:
             f"{value or _folder_value(parts, index, type_)} AS {quoting.name(name)}"
             for index, (value, (name, type_)) in enumerate(zip(parts[0].access.values, self.columns, strict=True))
         )
-        files = file_list([part.parquet for part in parts])
-        return f"SELECT {', '.join(values)} FROM read_parquet({files}, hive_partitioning = false) AS part"
+        return f"SELECT {', '.join(values)} FROM {parquet_reader([part.parquet for part in parts])} AS part"
 
 
 def _branch(part: Part) -> object:

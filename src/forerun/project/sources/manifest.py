@@ -13,7 +13,7 @@ import msgspec
 from forerun.project.sources.listing import SourceFile
 from forerun.project.sources.readings import Reading
 
-FORMAT_VERSION = 3  # goes up whenever a file would be read, or its copy written, differently
+FORMAT_VERSION = 4  # goes up whenever a file would be read, or its copy written, differently
 FILE_NAME = "manifest.json"
 
 
@@ -32,6 +32,7 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
     columns: tuple[Column, ...]
     commas_expected: bool = False
     readings: tuple[Reading | None, ...] = ()  # how each text column of the copy was read
+    hides_nan: bool = False  # Parquet whose footer may not tell whether a column holds NaN
 
 
 class Entry(msgspec.Struct, array_like=True):

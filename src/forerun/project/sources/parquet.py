@@ -41,7 +41,7 @@ def check_cast(job: Job, files: dict[str, str], column: str, inner: str, have: s
         changed = f"try({there}) IS NULL" if "JSON" in want else f"try({back}) IS DISTINCT FROM {value}"
 
     def first_changed(paths: Sequence[str]) -> list[tuple[str]]:
-        reader = f"read_parquet({raw.file_list(paths)}, hive_partitioning = false) AS part"
+        reader = f"{raw.parquet_reader(paths)} AS part"
         try:
             query = f"SELECT {value}::VARCHAR FROM {reader} WHERE {value} IS NOT NULL AND {changed} LIMIT 1"
             return job.connection.execute(query).fetchall()
@@ -60,18 +60,19 @@ def check_cast(job: Job, files: dict[str, str], column: str, inner: str, have: s
 
 def _inspect(job: Job, paths: Sequence[str]) -> dict[str, tuple[Shape, int]]:
     footers = job.connection.execute(f"""
-        SELECT file_name, num_rows, signature
+        SELECT file_name, num_rows, signature, coalesce(created_by, '') NOT LIKE 'DuckDB version v2.%'
         FROM parquet_file_metadata({raw.file_list(paths)}) JOIN (
             SELECT file_name, md5(list((name, duckdb_type, repetition_type, num_children, converted_type, logical_type)
                 ORDER BY column_id)::VARCHAR) AS signature
             FROM parquet_schema({raw.file_list(paths)}) GROUP BY file_name
         ) USING (file_name)""").fetchall()
-    shapes: dict[str, Shape] = {}
-    for path, _, signature in footers:
-        if signature not in shapes:
+    shapes: dict[tuple[str, bool], Shape] = {}
+    for path, _, signature, hides_nan in footers:
+        if (signature, hides_nan) not in shapes:
             describe = f"DESCRIBE FROM read_parquet({raw.file_list([path])}, hive_partitioning = false)"
-            shapes[signature] = Shape(tuple(Column(*row[:2]) for row in job.connection.execute(describe).fetchall()))
-    return {path: (shapes[signature], rows) for path, rows, signature in footers}
+            columns = tuple(Column(*row[:2]) for row in job.connection.execute(describe).fetchall())
+            shapes[signature, hides_nan] = Shape(columns, hides_nan=hides_nan)
+    return {path: (shapes[signature, hides_nan], rows) for path, rows, signature, hides_nan in footers}
 
 
 def _damaged(job: Job, path: str, error: duckdb.Error) -> ProjectError:

@@ -79,6 +79,11 @@ class Raw:
     commas_expected: bool = False  # whether 1,5 is taken for a number, and 1.234 therefore in doubt
 
 
+def parquet_reader(paths: Sequence[str]) -> str:
+    """Most writers leave NaN out of a column's bounds, so a filter that trusted those would lose or gain rows."""
+    return f"read_parquet({file_list(paths)}, hive_partitioning = false, can_have_nan = true)"
+
+
 def file_list(paths: Sequence[str]) -> str:
     """`paths` as SQL that names exactly those files: DuckDB takes every path for a glob."""
     return "[" + ", ".join(quoting.string(re.sub(r"[\[*?]", r"[\g<0>]", path)) for path in paths) + "]"

@@ -8,6 +8,7 @@ from functools import partial, reduce
 from operator import or_
 
 from forerun.errors import Place, ProjectError, did_you_mean
+from forerun.plan.types import FLOATS, has_floats
 from forerun.project.sources import folders, kinds, parsing, readings, widening
 from forerun.project.sources.kinds import NONE, Kind
 from forerun.project.sources.manifest import Access, Shape
@@ -102,6 +103,8 @@ def access(job: Job, columns: dict[str, Unified], shape: Shape, in_place: bool) 
             value = f"part.{quoting.name(inner)}"
             if not in_place and type_ not in _KEPT_BY_PARQUET:
                 value = f"CAST({value} AS {type_})"
+            if shape.hides_nan and has_floats(type_):  # DuckDB would give the bound that it assumes, NaN, as `max`
+                value = f"nextafter({value}, {value})" if type_ in FLOATS else f"list_reverse([{value}])[1]"
             types[name.lower()] = type_
             values[name.lower()] = widening.cast(job.connection, value, type_, column.type)
     return Access(tuple(types.get(key, "") for key in columns), tuple(map(values.get, columns)))
