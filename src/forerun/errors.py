@@ -72,6 +72,10 @@ class ProjectError(ForerunError):
 class RunError(ForerunError):
     """A valid project could not be run."""
 
+    @staticmethod
+    def of_system(error: OSError) -> RunError:
+        return RunError(error.strerror or str(error), Place(error.filename) if error.filename else None)
+
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A hint naming the choice nearest to `word`, or nothing where none is near."""

@@ -52,6 +52,20 @@ SEARCH = click.option(
 INCREMENTAL = click.option("--incremental", is_flag=True, help="Compute deltas even where recomputing looks quicker.")
 ENGINE = click.option("--engine", metavar="NAME", help="Put there every node that can run there.")
 DISABLE = click.option("--disable", multiple=True, metavar="RULE", help="Leave this rule out. May be repeated.")
+EXCLUDE = click.option("--exclude", multiple=True, metavar="NODES", help="dbt: leave these nodes out.")
+FULL_REFRESH = click.option("--full-refresh", is_flag=True, help="dbt: also rebuild incremental models from nothing.")
+_OF_DBT = (
+    click.option("--vars", metavar="YAML", help="dbt: set variables."),
+    click.option("--target", "-t", metavar="NAME", help="dbt: the profile's target."),
+    click.option(
+        "--profiles-dir", type=click.Path(file_okay=False, path_type=Path), help="dbt: where profiles.yml is."
+    ),
+)
+
+
+def DBT(function: Command) -> Command:
+    """The options that say how dbt reads a project."""
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OF_DBT), function)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,11 @@ import click
 
 from forerun.cli.calling import (
     AS_WRITTEN,
+    DBT,
     DISABLE,
     ENGINE,
+    EXCLUDE,
+    FULL_REFRESH,
     INCREMENTAL,
     PARAM,
     SEARCH,
@@ -87,7 +90,7 @@ def serve_command(call: Call, port: int, read_only: bool, proxy: tuple[str, ...]
 
 
 @main.command("run")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE, DBT, EXCLUDE, FULL_REFRESH)
 @click.option("--full", is_flag=True, help="Rebuild the outputs even if nothing has changed.")
 @INCREMENTAL
 @click.option(
@@ -95,7 +98,7 @@ def serve_command(call: Call, port: int, read_only: bool, proxy: tuple[str, ...]
 )
 def run_command(call: Call, is_due: bool) -> None:
     """Bring the outputs up to date."""
-    if is_due and call.options != Options(workflow=(), select=(), disable=()):
+    if is_due and call.options != Options(workflow=(), select=(), disable=(), exclude=()):
         raise ProjectError("--due takes no other option but --json", hint="the schedules say what runs")
     if is_due:
         from forerun.schedule.server import run_due
@@ -111,7 +114,7 @@ def run_command(call: Call, is_due: bool) -> None:
 
 
 @main.command("explain")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE, INCREMENTAL)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, AS_WRITTEN, DISABLE, SEARCH, ENGINE, INCREMENTAL, DBT, EXCLUDE)
 @click.option(
     "--stage",
     type=click.Choice(["lift", "analyse", "rewrite", "delta", "execute"]),
@@ -131,7 +134,7 @@ def explain_command(call: Call, stage: str | None, analyze: bool, format: str) -
 
 
 @main.command("query")
-@command(WORKFLOW, PARAM, WAREHOUSE)
+@command(WORKFLOW, PARAM, WAREHOUSE, DBT)
 @click.option("--sql", required=True, help="One SELECT.")
 @click.option("--limit", type=click.IntRange(min=0), help="Show at most so many rows. [default: 100 on a terminal]")
 @click.option("--early", is_flag=True, help="Read outputs as far as early runs have brought them.")
@@ -148,7 +151,7 @@ def query_command(call: Call, sql: str, limit: int | None) -> None:
 
 
 @main.command("check")
-@command(PARAM, WAREHOUSE)
+@command(PARAM, WAREHOUSE, DBT)
 def check_command(call: Call) -> None:
     """Validate the project without running it."""
     from forerun.run.checking import check
@@ -159,7 +162,7 @@ def check_command(call: Call) -> None:
 
 
 @main.command("verify")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, DBT, EXCLUDE)
 def verify_command(call: Call) -> None:
     """Recompute as written, and show the rows that differ."""
     from forerun.run.verifying import verify
@@ -171,7 +174,7 @@ def verify_command(call: Call) -> None:
 
 
 @main.command("status")
-@command(WORKFLOW, SELECT, PARAM, WAREHOUSE)
+@command(WORKFLOW, SELECT, PARAM, WAREHOUSE, DBT, EXCLUDE)
 def status_command(call: Call) -> None:
     """Show what is stale and why, and the last runs."""
     with opened(call.root, call.options) as context:
@@ -180,7 +183,7 @@ def status_command(call: Call) -> None:
 
 
 @main.command("lineage")
-@command(WORKFLOW, PARAM)
+@command(WORKFLOW, PARAM, DBT)
 @click.option("--column", required=True, metavar="STEP.COLUMN", help="A column of a source or step.")
 def lineage_command(call: Call, column: str) -> None:
     """Show where a column comes from and where it goes."""
@@ -192,7 +195,7 @@ def lineage_command(call: Call, column: str) -> None:
 
 
 @main.command("prune")
-@command(WAREHOUSE)
+@command(WAREHOUSE, DBT)
 @click.option("--history", multiple=True, metavar="STEP", help="Drop this step's history too. It cannot be rebuilt.")
 def prune_command(call: Call, history: tuple[str, ...]) -> None:
     """Drop the tables of outputs that have left the project."""

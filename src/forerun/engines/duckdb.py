@@ -78,7 +78,8 @@ def connect() -> duckdb.DuckDBPyConnection:
 class DuckDB:
     """One database for a run. Each fragment gets a connection of its own, and so its own temporary names."""
 
-    def __init__(self, timezone: str, memory_limit: str | None, threads: int | None, spill: Path) -> None:
+    def __init__(self, timezone: str | None, memory_limit: str | None, threads: int | None, spill: Path) -> None:
+        """With no `timezone` it keeps the machine's."""
         self.connection = connect()
         self.spill = spill / f"{os.getpid()}-{os.urandom(4).hex()}"
         self._busy: set[duckdb.DuckDBPyConnection] = set()
@@ -112,6 +113,16 @@ class DuckDB:
         if self._limit:
             self.memory = max(self._limit - self._beside, min(self._limit, _LEAST_BYTES))
             self.connection.execute(f"SET GLOBAL memory_limit = '{self.memory}B'")
+
+    def use_zone(self, timezone: str) -> None:
+        self.connection.execute(f"SET GLOBAL TimeZone = {quoting.string(timezone)}")
+
+    def clear(self) -> None:
+        """Drops all scratch tables and views."""
+        found = "SELECT table_type, table_name FROM information_schema.tables WHERE table_catalog = 'memory'"
+        with suppress(duckdb.Error):
+            for kind, name in self.connection.execute(found).fetchall():
+                self.connection.execute(f"DROP {kind.removeprefix('BASE ')} memory.main.{quoting.name(name)}")
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         with self._guard:

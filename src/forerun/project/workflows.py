@@ -31,6 +31,8 @@ class Workflow:
     params: Mapping[str, object]
     """By lower-case name."""
     timing: Timing = field(default_factory=Timing)
+    others: tuple[str, ...] = ()
+    """The outputs that something else than the plan builds, such as a dbt project's views and snapshots."""
 
     @property
     def shown(self) -> tuple[str, ...]:

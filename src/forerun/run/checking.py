@@ -19,6 +19,7 @@ from forerun.store.ledger import ROLES
 def lift_everything(context: Context) -> Iterator[Lifter]:
     """A lifter for each workflow. Between them they hold every step, also those that no output needs."""
     check_overrides(context.project, context.options.params)
+    context.refuse_unrendered()
     project, computer = context.project, Computer(context)
     unused = project.steps.keys() - project.upstream(key for w in context.all_workflows for key in w.outputs)
     for position, workflow in enumerate(context.workflows):

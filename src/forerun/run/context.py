@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
 
-from forerun.errors import Place, ProjectError, RunError, did_you_mean
+from forerun.errors import ProjectError, RunError, did_you_mean
 from forerun.project import workflows
 from forerun.project.config import TableTarget
+from forerun.project.dbt import is_dbt_project
 from forerun.project.definition import Definition, Source, Step
 from forerun.project.elsewhere import LOCAL
 from forerun.project.sources.listing import SourceFile
@@ -22,6 +23,7 @@ from forerun.run import selecting
 from forerun.run.engines import Engines, blaming
 from forerun.run.generations import Generations
 from forerun.run.options import Options
+from forerun.run.reports import CheckResult
 from forerun.run.staleness import Inputs, export_changes
 from forerun.store.cache import key_of, make_folder
 from forerun.store.history import History
@@ -136,6 +138,22 @@ class Context:
     def alias_of(self, key: str) -> tuple[str, str] | None:
         """The schema and the name of an output's table, where those are not its workflow's and its own."""
         return None
+
+    def rows_of(self, key: str) -> int | None:
+        """Of one of a workflow's `others`, where they are stored."""
+        table = self.project.tables.get(key)
+        return table.checksum.rows if table and table.checksum else None
+
+    def is_wanted(self, record: Published) -> bool:
+        """Whether a table that is no workflow's output must stay all the same."""
+        return False
+
+    def failing_tests(self, workflow: Workflow) -> list[CheckResult]:
+        """Those that are not among the checks of forerun.toml."""
+        return []
+
+    def refuse_unrendered(self) -> None:
+        """Raises where the project has a step whose SQL could not be made."""
 
     def open_warehouse(self) -> None:
         """From here on no other program can write to it, so `ledger` is final."""
@@ -283,6 +301,12 @@ class Context:
 def opened(root: Path, options: Options, write: bool = False) -> Iterator[Context]:
     try:
         with ExitStack() as stack:
+            if is_dbt_project(root):
+                from forerun.run.dbt.reading import whole_project
+
+                yield whole_project(root, options, write, stack)
+                return
+            options.refuse_those_of_dbt()
             project = Definition(root, options.params, options.is_script, options.code, options.state)
             stack.callback(project.close)
             context = Context(project, options, write, stack)
@@ -290,4 +314,4 @@ def opened(root: Path, options: Options, write: bool = False) -> Iterator[Contex
                 stack.enter_context(run_lock(project.state, context.path))
             yield context
     except OSError as error:
-        raise RunError(error.strerror or str(error), Place(error.filename) if error.filename else None) from None
+        raise RunError.of_system(error) from None

@@ -8,6 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from forerun.errors import ProjectError
+
 Search = Literal["heuristic", "exhaustive"]
 
 
@@ -57,3 +59,8 @@ class Options:
     """Seeds random costs in place of estimated ones, so that tests reach every plan."""
     strategy: Literal["eager", "hold back", "views"] | None = None
     """With `incremental`, the strategy to use wherever it applies, so that tests reach each."""
+
+    def refuse_those_of_dbt(self) -> None:
+        for name in ("exclude", "vars", "target", "profiles_dir", "full_refresh"):
+            if getattr(self, name):
+                raise ProjectError(f"--{name.replace('_', '-')} is for dbt projects, and this has no dbt_project.yml")

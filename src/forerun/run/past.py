@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+from typing import NamedTuple
+
 import msgspec
 
-from forerun.run.context import Context
+from forerun.run.options import Options
 from forerun.run.recording import Recorder
 from forerun.run.reports import RunReport
 from forerun.store.history import History, PastRun, Span
+from forerun.store.ledger import Ledger
 
 
 class Details(msgspec.Struct):
@@ -15,18 +19,27 @@ class Details(msgspec.Struct):
     spans: list[Span]
 
 
-def note_run(context: Context, report: RunReport, recorder: Recorder) -> None:
+class Ran(NamedTuple):
+    report: RunReport
+    history: History
+    clock: datetime
+    ledger: Ledger
+    is_trial: bool = False
+
+
+def note_run(ran: Ran, options: Options, recorder: Recorder) -> None:
+    report = ran.report
     is_idle = all(output.how == "unchanged" for output in report.outputs)
     run = PastRun(
-        context.inputs.clock.isoformat(timespec="seconds"),
+        ran.clock.isoformat(timespec="seconds"),
         report.seconds,
-        "early: " * context.options.early + report.summary,
+        "early: " * options.early + report.summary,
         recorder.at,
         "failed" if report.errors else "unchanged" if is_idle else "built",
-        sum(state.rows * state.row_bytes for state in context.ledger.states),
+        sum(state.rows * state.row_bytes for state in ran.ledger.states),
     )
-    workflows = () if context.options.early or context.is_trial else {output.workflow for output in report.outputs}
-    context.history.add(run, msgspec.json.encode(Details(report, recorder.spans())), workflows)
+    workflows = () if options.early or ran.is_trial else {output.workflow for output in report.outputs}
+    ran.history.add(run, msgspec.json.encode(Details(report, recorder.spans())), workflows)
 
 
 def recalled(history: History, id: int) -> tuple[PastRun, Details] | None:

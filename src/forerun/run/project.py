@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -69,9 +70,19 @@ class Project:
         *,
         params: Mapping[str, object] | None = None,
         warehouse: str | os.PathLike[str] | None = None,
+        vars: Mapping[str, object] | None = None,
+        target: str | None = None,
+        profiles_dir: str | os.PathLike[str] | None = None,
     ) -> None:
+        """The last three are dbt's, for a dbt project."""
         self.path = Path(os.path.abspath(path))
-        self._options = Options(params=params or {}, warehouse=Path(os.path.abspath(warehouse)) if warehouse else None)
+        self._options = Options(
+            params=params or {},
+            warehouse=Path(os.path.abspath(warehouse)) if warehouse else None,
+            vars=json.dumps(dict(vars), default=str) if vars else None,
+            target=target,
+            profiles_dir=Path(os.path.abspath(profiles_dir)) if profiles_dir else None,
+        )
 
     def __repr__(self) -> str:
         return f"Project({str(self.path)!r})"
@@ -94,6 +105,8 @@ class Project:
         disable: Names = (),
         search: Search = "heuristic",
         engine: str | None = None,
+        exclude: Names = (),
+        full_refresh: bool = False,
     ) -> RunReport:
         """Brings the outputs up to date. Raises `RunFailed` if a workflow fails, once the others are published."""
         options = self._with(
@@ -106,6 +119,8 @@ class Project:
             disable=_several(disable),
             search=search,
             engine=engine,
+            exclude=_several(exclude),
+            full_refresh=full_refresh,
         )
         report = runner.run(self.path, options)
         if report.errors:

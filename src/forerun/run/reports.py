@@ -74,6 +74,8 @@ class RunReport(Report):
     errors: list[Problem] = []
     failed: dict[str, str] = {}
     """The error of each workflow that failed."""
+    tests: dict[str, int] = {}
+    """In a dbt project, how many tests ended with each status."""
     early: list[OutputResult] = []
     """Under `--due`, what early runs built aside."""
 

@@ -4,48 +4,54 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
-from forerun.errors import ForerunError, ProjectError
+from forerun.errors import ForerunError, ProjectError, RunError
+from forerun.project.dbt import is_dbt_project
 from forerun.project.definition import Definition
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run import exports
 from forerun.run.context import Context, opened
 from forerun.run.options import Options
-from forerun.run.past import note_run
+from forerun.run.past import Ran, note_run
 from forerun.run.periods import note_periods
 from forerun.run.progress import Progress
 from forerun.run.recording import Recorder
 from forerun.run.reports import OutputResult, Problem, RunReport
-from forerun.run.staleness import SourceMoved
-from forerun.store.ledger import EARLY, DeltaFailed
+from forerun.run.retrying import retried
+from forerun.store.ledger import EARLY
 from forerun.store.running import path_of
-
-_ATTEMPTS = 3
 
 
 def run(root: Path, options: Options, progress: Progress | None = None) -> RunReport:
     """Raises where the project is invalid. A workflow that fails is in the report's `errors`."""
-    start = time.perf_counter()
+    start, recorder = time.perf_counter(), Recorder(progress or Progress())
     if options.full and options.incremental:
         raise ProjectError("--full and --incremental exclude each other")
-    recorder = Recorder(progress or Progress())
-    for attempt in count(1):
-        try:
-            with opened(root, options, write=True) as context:
-                if not context.is_trial:
-                    context.enter(recorder.telling(path_of(context.project.state, "run")))
-                report = _run_once(context, recorder, may_retry=attempt < _ATTEMPTS)
-                break
-        except SourceMoved:
-            continue
-        except DeltaFailed as failure:
-            options = replace(options, recompute=f"a delta failed: {failure.message}")
-    report.seconds = round(time.perf_counter() - start, 3)
-    note_run(context, report, recorder)
-    return report
+    try:
+        ran = (_of_dbt if is_dbt_project(root) else _of_steps)(root, options, recorder)
+    except OSError as error:
+        raise RunError.of_system(error) from None
+    ran.report.seconds = round(time.perf_counter() - start, 3)
+    note_run(ran, options, recorder)
+    return ran.report
+
+
+def _of_dbt(root: Path, options: Options, recorder: Recorder) -> Ran:
+    from forerun.run.dbt import running
+
+    return running.run(root, options, recorder)
+
+
+def _of_steps(root: Path, options: Options, recorder: Recorder) -> Ran:
+    def attempt(options: Options, may_retry: bool) -> Ran:
+        with opened(root, options, write=True) as context:
+            if not context.is_trial:
+                context.enter(recorder.telling(path_of(context.project.state, "run")))
+            report = _run_once(context, recorder, may_retry)
+            return Ran(report, context.history, context.inputs.clock, context.ledger, context.is_trial)
+
+    return retried(options, attempt)
 
 
 def _run_once(context: Context, progress: Progress, may_retry: bool) -> RunReport:

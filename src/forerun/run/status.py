@@ -26,7 +26,7 @@ def _orphans(context: Context, named: Collection[tuple[str, str]] = ()) -> list[
     return [
         output
         for (owner, key), output in context.ledger.by_key().items()
-        if (owner, key) not in current and (owner, _without_role(key)) not in spared
+        if (owner, key) not in current and not context.is_wanted(output) and (owner, _without_role(key)) not in spared
     ]
 
 
@@ -90,13 +90,14 @@ def status(context: Context) -> Status:
             OutputStatus(
                 workflow=workflow.name,
                 name=context.project.name_of(key),
-                rows=published[key].rows if key in published else None,
+                rows=published[key].rows if key in published else context.rows_of(key),
                 stale=key in reasons,
                 reason=reasons.get(key, ""),
                 built=published[key].clock if key in published else None,
             )
-            for key in workflow.shown
+            for key in (*workflow.shown, *workflow.others)
         ]
+        checks += context.failing_tests(workflow)
         for key in workflow.outputs:
             if key.startswith(FAILING) and key not in reasons:
                 checks += gating.results(context.project, workflow.name, key, published[key].counts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 
 from forerun.errors import ProjectError, did_you_mean
 from forerun.plan.lineage import origins
@@ -15,7 +16,7 @@ from forerun.run.lifting import Lifter
 from forerun.run.reports import Lineage, Link
 from forerun.sql.binder import Text
 from forerun.sql.generate import numbered
-from forerun.store.ledger import FAILING, LATEST, PREVIOUS, own_name
+from forerun.store.ledger import FAILING, LATEST, PREVIOUS, TESTS, own_name
 
 
 def _reads_own_rows(node: Node, text: Text) -> bool:
@@ -26,8 +27,17 @@ def _reads_own_rows(node: Node, text: Text) -> bool:
 
 def _links(lifter: Lifter) -> Iterator[Link]:
     """The stages of a step count as the step, so a mended column also comes from what it is set to."""
+    project = lifter.relations.context.project
+    for key, step in project.steps.items():
+        if step.table and step.references.tables:  # its rows are read from its table, but its SQL says how they came
+            with suppress(ProjectError):
+                lifter.lift(reads := project.reads(step))
+                lifter.lifted[key] = lifter.relations.lift(text := lifter.text_of(step, reads))
+                lifter.texts[key] = text
     for key, text in lifter.texts.items():
-        if key.startswith(LATEST) or (key.startswith(FAILING) and not lifter.relations.context.project.readers[key]):
+        if key.startswith((LATEST, TESTS)) or (
+            key.startswith(FAILING) and not lifter.relations.context.project.readers[key]
+        ):
             continue
         lifted = lifter.lifted.get(key)
         if lifted and _reads_own_rows(lifted.query.node, text):

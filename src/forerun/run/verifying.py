@@ -135,7 +135,12 @@ def _verify(context: Context, workflow: Workflow, computer: Computer) -> list[Co
             if results[key].verdict == "differs" and not results[key].reason:
                 results[key].reason = stale.get(key, "")
     context.inputs = now
-    return list(results.values())
+    others = (project.name_of(key) for key in workflow.others)
+    reason = "it is a view, or dbt's own statements build it"
+    return [
+        *results.values(),
+        *(Comparison(workflow=workflow.name, name=name, verdict="not compared", reason=reason) for name in others),
+    ]
 
 
 def verify(context: Context, progress: Progress | None = None) -> Verification:

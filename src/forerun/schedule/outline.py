@@ -10,6 +10,8 @@ from pathlib import Path
 import msgspec
 
 from forerun.project.copies import code_files, copy_code
+from forerun.project.dbt import is_dbt_project
+from forerun.project.dbt.memory import version_of_files
 from forerun.project.timing import Timing
 from forerun.project.workflows import Workflow
 from forerun.run.context import Context, opened
@@ -42,23 +44,26 @@ class Outline(msgspec.Struct, frozen=True):
 
 def signature_of(root: Path, modules: Iterable[str]) -> str:
     """Changes with any edit."""
-    return key_of(code_version(), sorted((path, file_version(root / path)) for path in set(code_files(root, modules))))
+    own = sorted((path, file_version(root / path)) for path in set(code_files(root, modules)))
+    return key_of(code_version(), own, is_dbt_project(root) and version_of_files(root))
 
 
 def _watched(context: Context, workflow: Workflow, paths: dict[str, tuple[str, bool]]) -> Watched:
     """Adds to `paths` what the workflow reads."""
     project, own, is_blind = context.project, dict[str, tuple[str, bool]](), False
-    for key in sorted(project.upstream(workflow.outputs)):
+    for key in sorted(project.upstream([*workflow.outputs, *workflow.others])):
         if step := project.steps.get(key):
             patterns = list(context.inputs.patterns(workflow, step))
             own |= {f"file {pattern}": (pattern, False) for pattern in patterns if "://" not in pattern}
-            is_blind |= bool(step.volatility or step.settings.always) or any("://" in each for each in patterns)
+            is_blind |= bool(step.volatility or step.settings.always or step.table) or any(
+                "://" in each for each in patterns
+            )
         elif (source := project.sources[key]).is_outside:
             is_blind = True
         else:
             own[source.name] = source.path, True
     paths |= own
-    return Watched(workflow.name, workflow.timing, workflow.shown, tuple(own), is_blind)
+    return Watched(workflow.name, workflow.timing, (*workflow.shown, *workflow.others), tuple(own), is_blind)
 
 
 def survey(root: Path) -> Outline:

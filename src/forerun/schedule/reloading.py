@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from forerun.errors import ProjectError, RunError
+from forerun.project.dbt import is_dbt_project
 from forerun.schedule.alerts import Announcer
 from forerun.schedule.jobs import Job, Perform
 from forerun.schedule.outline import Outline, signature_of, sweep_copies
@@ -57,7 +58,8 @@ class Reloader:
             self._invalid = signature, now, problem.text
             raise ProjectError(problem.text)
         if signature != self._refused:
-            message = f"an edit broke the project, so its last good version runs: {problem.text}"
+            fallback = ", so its last good version runs" * (not is_dbt_project(self._root))  # dbt reads the files
+            message = f"an edit broke the project{fallback}: {problem.text}"
             self._announcer.tell("", "broken", message)
         self._refuse(signature, now)
         return known

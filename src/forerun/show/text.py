@@ -36,6 +36,8 @@ def run(report: RunReport) -> Iterator[str]:
     yield from _checks([each for each in report.checks if each.on_fail != "fail"])
     if report.fallbacks:
         yield f"rerun as written, as their optimized form failed: {', '.join(report.fallbacks)}"
+    if report.tests:
+        yield f"tests: {', '.join(f'{number} {status}' for status, number in report.tests.items())}"
     yield f"{report.summary} in {duration(report.seconds)}"
 
 

@@ -1,0 +1,289 @@
+"""The database of a dbt project: its relations and their checksums. It is opened only where the notes fall short."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from forerun.errors import Place, ProjectError
+from forerun.project.config import Settings
+from forerun.project.dbt.records import Location, Profile, Statement, key_at
+from forerun.sql import quoting
+from forerun.store.cache import key_of
+from forerun.store.ledger import Checksum, Ledger, file_version
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from forerun.engines.duckdb import DuckDB
+    from forerun.store.warehouse import Warehouse
+
+_PATIENCE_SECONDS = 5
+_VIEW = re.compile(r'(?s)CREATE VIEW (?:"[^"]*"|[^\s"(])+ AS (.*);')
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True):
+    location: Location
+    kind: str
+    select: str | None = ""
+    """A view's query as DuckDB prints it, if it is no more than that. None until that has been read."""
+    code: str = ""
+    """The text that forerun made the view from."""
+
+    @property
+    def table(self) -> str:
+        return ".".join(map(quoting.name, self.location))
+
+
+class Listing(msgspec.Struct):
+    relations: dict[str, Entry]
+    schemas: set[str]
+    files: dict[str, str]
+    """By database, its file; nothing for one whose tables can change unseen."""
+
+
+class Manners(msgspec.Struct, frozen=True):
+    """What changes the meaning of SQL in this database."""
+
+    zone: str
+    settings: list[str]
+    macros: set[str]
+
+
+class Notes(msgspec.Struct):
+    """They hold while the files are as they were."""
+
+    surroundings: str = ""
+    versions: dict[str, str] = {}
+    listing: Listing | None = None
+    manners: Manners | None = None
+    checksums: dict[str, Checksum] = {}
+    prints: dict[str, tuple[str, Checksum]] = {}
+    """The checksum of each large table, with a hash of the blocks that held it. These hold whatever has changed."""
+    ledger: Ledger | None = None
+
+
+def answer_of(cursor: duckdb.DuckDBPyConnection, rows: Sequence[Any]) -> str:
+    return key_of([(name, str(type)) for name, type, *_ in cursor.description or ()], rows)
+
+
+def _version(path: str) -> str:
+    return f"{file_version(path)} {file_version(f'{path}.wal')}"
+
+
+class Catalog:
+    """`whole_profile` is asked only if the profile holds secrets, and the database has to be opened."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        whole_profile: Callable[[], Profile],
+        notes: Notes,
+        settings: Settings,
+        state: Path,
+        write: bool,
+    ) -> None:
+        self.profile, self._whole_profile, self._settings, self._state, self.write = (
+            profile,
+            whole_profile,
+            settings,
+            state,
+            write,
+        )
+        self.path, self.notes = Path(profile.path), notes
+        self.generation = 0
+        """Grows whenever a relation may have changed."""
+        self._is_listed = True
+        surroundings = key_of(profile, os.environ.get("TZ"), os.path.realpath("/etc/localtime"))
+        if notes.surroundings != surroundings:
+            self.notes = Notes(surroundings, prints=notes.prints)
+        self._distrust()
+
+    def _distrust(self) -> bool:
+        """Drops what was noted of files that have changed since, and tells whether any has."""
+        notes = self.notes
+        paths = {self.profile.path, *notes.versions}
+        now = {path: _version(path) for path in paths}
+        if changed := {path for path in paths if now[path] != notes.versions.get(path)}:
+            files = notes.listing.files if notes.listing else {}
+            kept = tuple(f"{name}." for name, path in files.items() if path in paths - changed)
+            notes.checksums = {key: each for key, each in notes.checksums.items() if key.startswith(kept)}
+            notes.manners, notes.ledger, self._is_listed = None, None, False
+            self.generation += 1
+        notes.versions = now
+        return bool(changed)
+
+    @cached_property
+    def engine(self) -> DuckDB:
+        from forerun.engines.duckdb import DuckDB
+
+        return DuckDB("UTC", self._settings.memory_limit, self._settings.threads, self._state / "spill")
+
+    @cached_property
+    def warehouse(self) -> Warehouse:
+        import duckdb
+
+        from forerun.sql.diagnostics import Complaint
+        from forerun.store.warehouse import Warehouse
+
+        connection, profile = self.engine.connection, self.profile
+        self._whole = profile if profile.setup is not None else self._whole_profile()
+        is_there = self.write or self.path.exists()
+        before = _version(profile.path)
+        path = self.path if is_there else Path(":memory:")
+        warehouse = Warehouse(
+            connection, path, profile.database, self.write or not is_there, _PATIENCE_SECONDS * self.write
+        )
+        try:
+            for statement in ("SET GLOBAL autoinstall_known_extensions = true", *(self._whole.setup or ())):
+                connection.execute(statement if self.write else _for_reading(statement))
+        except duckdb.Error as error:
+            cause = Complaint.of(error).message if profile.setup else type(error).__name__
+            raise ProjectError(f"DuckDB refuses a part of the profile: {cause}", Place("profiles.yml")) from None
+        if before != _version(profile.path) or before != self.notes.versions[profile.path]:
+            self._distrust()  # another program wrote while this one waited for the file
+        return warehouse
+
+    @property
+    def is_open(self) -> bool:
+        return "warehouse" in vars(self)
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """A connection as dbt makes them."""
+        _ = self.warehouse
+        cursor = self.engine.connection.cursor()
+        cursor.execute(f"SET enable_progress_bar = false; USE {quoting.name(self.profile.database)}")
+        for statement in self._whole.settings:
+            cursor.execute(statement)
+        return cursor
+
+    @contextmanager
+    def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        cursor = self.cursor()
+        with self.engine.working(cursor):
+            yield cursor
+
+    def close(self, error: BaseException | None = None) -> None:
+        """After an error the notes must not be kept."""
+        if self.is_open and self.write and not error:
+            self._list()
+            self._note_prints()
+        if self.is_open:
+            self.warehouse.close()
+        if "engine" in vars(self):
+            self.engine.close(error)
+        if self.is_open and self.write:
+            self.notes.versions = {path: _version(path) for path in self.notes.versions}
+
+    def _note_prints(self) -> None:
+        pass
+
+    def _list(self) -> Listing:
+        from forerun.project.dbt.inspecting import listing_of
+
+        notes = self.notes
+        with self.connection() as connection:
+            old, new = notes.listing, listing_of(connection)
+        for key, entry in new.relations.items():
+            select = found[1] if (found := _VIEW.fullmatch(entry.select or "")) else ""
+            was = old.relations.get(key) if old else None
+            code = was.code if was and was.kind == entry.kind and was.select in (None, select) else ""
+            new.relations[key] = Entry(entry.location, entry.kind, select, code)
+        kept = tuple(f"{name}." for name, path in new.files.items() if path and old and old.files.get(name) == path)
+        notes.checksums = {k: each for k, each in notes.checksums.items() if k in new.relations and k.startswith(kept)}
+        notes.versions = {
+            path: notes.versions.get(path) or _version(path)
+            for path in {*new.files.values(), self.profile.path}
+            if path
+        }
+        notes.listing, self._is_listed = new, True
+        return new
+
+    @property
+    def listing(self) -> Listing:
+        return self.notes.listing if self._is_listed and self.notes.listing else self._list()
+
+    @property
+    def relations(self) -> dict[str, Entry]:
+        return self.listing.relations
+
+    @property
+    def manners(self) -> Manners:
+        if self.notes.manners is None:
+            from forerun.project.dbt.inspecting import manners_of
+
+            with self.connection() as connection:
+                self.notes.manners = manners_of(connection)
+        return self.notes.manners
+
+    @property
+    def ledger(self) -> Ledger:
+        """As it was committed."""
+        if self.notes.ledger is None:
+            self.notes.ledger = self.warehouse.stored_ledger()
+        return self.notes.ledger
+
+    def look(self, key: str) -> str:
+        """The kind of a relation, or a hash of all that a schema holds, as they were when they were last listed."""
+        listing = self.listing
+        if key in listing.schemas:
+            return key_of(sorted((k, each.kind) for k, each in listing.relations.items() if k.startswith(f"{key}.")))
+        return listing.relations[key].kind if key in listing.relations else ""
+
+    def checksum(self, key: str) -> Checksum | None:
+        """None for anything but a table of DuckDB's own."""
+        entry = self.relations.get(key)
+        if not entry or entry.kind != "table" or entry.location[0].lower() not in self.listing.files:
+            return None
+        if key not in self.notes.checksums:
+            from forerun.store.warehouse import checksum
+
+            with self.connection() as connection:
+                self.notes.checksums[key] = checksum(connection, entry.table)
+        return self.notes.checksums[key]
+
+    def put(self, entry: Entry, checksum: Checksum | None = None) -> None:
+        """Takes note of a relation that forerun has made."""
+        self.listing.relations[key := key_at(*entry.location)] = entry
+        self.listing.schemas.add(key_at(*entry.location[:2]))
+        self.notes.checksums.pop(key, None)
+        self.notes.checksums |= {key: checksum} if checksum else {}
+        self.generation += 1
+
+    def touched(self, key: str) -> None:
+        self.notes.checksums.pop(key, None)
+        self.generation += 1
+
+    def remove(self, key: str) -> None:
+        self.relations.pop(key, None)
+        self.touched(key)
+
+    def ran(self, statements: Iterable[Statement]) -> None:
+        """Forgets whatever these may have changed."""
+        from forerun.project.dbt.inspecting import effects_of
+
+        effects, notes = effects_of(statements), self.notes
+        if effects.changes_manners:
+            notes.manners = None
+        if effects.names is None or effects.names:
+            relations, names = notes.listing.relations if notes.listing else {}, effects.names
+            for key in [key for key, each in relations.items() if names is None or each.location[2].lower() in names]:
+                notes.checksums.pop(key, None)
+                if relations[key].select is None:
+                    del relations[key]
+            self._is_listed = False
+        self.generation += 1
+
+
+def _for_reading(statement: str) -> str:
+    """A command that only reads attaches no file for writing."""
+    if not statement.startswith("ATTACH") or "READ_ONLY" in statement.upper():
+        return statement
+    return f"{statement[:-1]}, READ_ONLY)" if statement.endswith(")") else f"{statement} (READ_ONLY)"

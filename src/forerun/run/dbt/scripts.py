@@ -1,0 +1,138 @@
+"""The nodes that dbt's own statements build. Those are recorded, and repeated without dbt while they hold."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from forerun.project.dbt.catalog import Entry, answer_of
+from forerun.project.dbt.memory import Memory
+from forerun.project.dbt.records import Built, Node, Outcome, Rendering, Trace
+from forerun.run.dbt.renderings import Renderings
+from forerun.store.cache import key_of
+
+if TYPE_CHECKING:
+    import duckdb
+
+
+class _Diverged(Exception):
+    """A query of the script has another answer, so dbt might have gone on in another way."""
+
+
+def _run_python(connection: duckdb.DuckDBPyConnection, node: Node, code: str) -> None:
+    """dbt has compiled the model into a module that holds all that it takes to call it."""
+    module: dict[str, Any] = {"__name__": node.name}
+    exec(compile(code.lstrip(), node.path, "exec"), module)
+    rows = module["model"](module["dbtObj"](lambda table: connection.query(f"select * from {table}")), connection)
+    if hasattr(rows, "read_next_batch"):
+        raise TypeError("a stream needs a connection of its own")
+    module["materialize"](rows, connection)
+
+
+class Scripts:
+    def __init__(self, memory: Memory, renderings: Renderings) -> None:
+        self._memory, self._renderings = memory, renderings
+
+    def _inputs(self, node: Node, rendering: Rendering, is_behind: bool) -> str | None:
+        shape = self._memory.kind_of(node) == "view" or node.materialized == "view"
+        version = self._renderings.version(rendering.code, is_behind, shape) if rendering.code else ""
+        return None if version is None else key_of(node.key, version, [q.answer for q in rendering.asked.statements])
+
+    def _own(self, node: Node) -> str | None:
+        if node.materialized == "view" and (entry := self._memory.catalog.relations.get(node.relation)):
+            return key_of(entry.kind, entry.select)
+        return self._memory.versions.at(node.relation, set()) if node.location else ""
+
+    def why_stale(self, node: Node, rendering: Rendering | None, is_behind: bool = False) -> str:
+        """Empty if building the node again would change nothing. `rendering` must hold."""
+        built = self._memory.kept.built.get(node.id)
+        if node.location and node.relation not in self._memory.catalog.relations:
+            return "never built"
+        if node.always:
+            return f"it runs every time, for {node.always}"
+        if not rendering:
+            return "it has to be rendered again"
+        if (inputs := self._inputs(node, rendering, is_behind)) is None:
+            return "it runs every time, as it reads something that has no version"
+        if not built:
+            return "its last build changed it, and another may" if node.accumulates else "it is not known to be current"
+        if built.inputs != inputs:
+            return "it or what it reads changed"
+        return "its table was changed by another program" * (built.own != self._own(node))
+
+    def _replay(self, node: Node, script: Trace) -> bool:
+        """In one transaction, so that dbt can take over from the start."""
+        catalog = self._memory.catalog
+        if any(catalog.look(key) != kind for key, kind in script.looked.items()):
+            return False
+        if not script.statements:
+            return True
+        with catalog.connection() as connection:
+            try:
+                connection.execute("BEGIN")
+                for each in script.statements:
+                    if each.is_python:
+                        _run_python(connection, node, each.sql)
+                    elif connection.execute(each.sql) and each.answer:
+                        if each.answer != answer_of(connection, connection.fetchall()):
+                            raise _Diverged
+                connection.execute("COMMIT")
+            except Exception as error:  # closing the connection rolls back
+                if type(error).__name__ == "InterruptException" or isinstance(error.__cause__, KeyboardInterrupt):
+                    raise
+                self._has_failed = not isinstance(error, _Diverged)
+                return False
+        catalog.ran(script.statements)
+        return True
+
+    def run(self, node: Node, rendering: Rendering | None, earlier: list[Outcome] | None = None) -> list[Outcome]:
+        """`rendering` must hold, but for one that writes, whose queries are checked as its script runs."""
+        memory, start, self._has_failed = self._memory, time.perf_counter(), False
+        before = self._own(node) if node.accumulates else None
+        memory.kept.built.pop(node.id, None)
+        if not rendering and (last := memory.rendering(node)) and last.writes:
+            rendering = last
+        may_replay = node.key not in memory.kept.unrepeatable
+        if not (may_replay and rendering and rendering.script and self._replay(node, rendering.script)):
+            rendering, statements = memory.dbt().execute(node, memory.scope, earlier or ())
+            memory.catalog.ran(statements)
+            memory.remember(node, rendering)
+            if self._has_failed and rendering.script:  # such as a statement that no transaction may hold
+                memory.kept.unrepeatable.add(node.key)
+        memory.catalog.touched(node.relation)
+        outcomes = [structs.replace(each, seconds=time.perf_counter() - start) for each in rendering.outcomes]
+        if not (node.always or rendering.writes) and all(
+            each.status not in ("error", "partial success") for each in outcomes
+        ):
+            inputs, own = self._inputs(node, rendering, False), self._own(node)
+            if inputs and own is not None and before in (None, own):
+                memory.kept.built[node.id] = Built(inputs, own, rendering.outcomes)
+        return outcomes
+
+    def is_current_view(self, node: Node, code: str) -> bool:
+        """Whether the view is made from `code`. Its inputs may have changed their columns."""
+        entry = self._memory.catalog.relations.get(node.relation)
+        return bool(entry and entry.kind == "view" and entry.code == code)
+
+    def view(self, node: Node, code: str, is_forced: bool) -> str | None:
+        """Makes sure of a plain view, and gives why it was made, if it was. None where DuckDB refuses it."""
+        memory, catalog = self._memory, self._memory.catalog
+        shape, built = memory.versions.of(code, set(), shape=True), memory.kept.built.get(node.id)
+        if shape and built and built.inputs == shape and self.is_current_view(node, code) and not is_forced:
+            return ""
+        import duckdb
+
+        assert node.location
+        was, entry = catalog.relations.get(node.relation), Entry(node.location, "view", None, code)
+        memory.kept.built.pop(node.id, None)
+        with catalog.connection() as connection:
+            try:
+                dropping = f"DROP {was.kind} {was.table};" if was else ""
+                connection.execute(f"BEGIN; {dropping} CREATE VIEW {entry.table} AS (\n{code}\n); COMMIT")
+            except duckdb.Error:
+                return None
+        catalog.put(entry)
+        memory.kept.built[node.id] = Built(shape or "", "", [])
+        return "a view; it or the columns that it reads changed" if was else "a view; never built"
