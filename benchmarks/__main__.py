@@ -15,6 +15,7 @@ import forerun
 from benchmarks import (
     campaign,
     day,
+    dbt,
     engines,
     everything,
     experiments,
@@ -48,6 +49,7 @@ BENCHMARKS = {
     "campaign": campaign,
     "star": star,
     "day": day,
+    "dbt": dbt,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 

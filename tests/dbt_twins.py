@@ -20,7 +20,8 @@ def contents(path, skipped_columns=()):
     with duckdb.connect(path, read_only=True) as connection:
         connection.execute("SET file_search_path = ?", [str(path.parent)])
         relations = connection.execute(
-            "SELECT table_schema, table_name, table_type FROM information_schema.tables WHERE table_schema != '_forerun'"
+            "SELECT table_schema, table_name, table_type FROM information_schema.tables "
+            "WHERE table_schema != '_forerun'"
         ).fetchall()
         for schema, name, kind in relations:
             try:
@@ -73,7 +74,8 @@ class Twins:
             (folder / path).write_text(text)
 
     def replace(self, path, old, new):
-        assert old in (text := (self.ours / path).read_text())
+        text = (self.ours / path).read_text()
+        assert old in text
         self.write(path, text.replace(old, new))
 
     def sql(self, statements):

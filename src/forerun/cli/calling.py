@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import gc
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,7 @@ from forerun.show.tables import printable
 
 Command = Callable[..., None]
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_SIGNS_OF_A_PROJECT = ("steps", "forerun.toml", "dbt_project.yml")
 
 WORKFLOW = click.option("--workflow", "-w", multiple=True, metavar="NAME", help="Only this workflow. May be repeated.")
 SELECT = click.option(
@@ -90,6 +92,17 @@ def complain(problem: Problem) -> None:
     click.echo(click.style("error: ", fg="red", bold=True) + printable(problem.text, keep="\n"), err=True)
 
 
+def _one_by_one(words: Iterable[str]) -> Iterator[str]:
+    """`--select a b` is `--select a --select b`, as in dbt, unless `b` is a project's folder."""
+    option = last = ""
+    for word in words:
+        if word.startswith("-"):
+            option = word * (word in ("--select", "-s", "--exclude"))
+        elif option and last != option and not any(os.path.exists(f"{word}/{sign}") for sign in _SIGNS_OF_A_PROJECT):
+            yield option
+        yield (last := word)
+
+
 class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """Looking for cycles while the process imports, and again as it exits, takes a fifth of a short run."""
@@ -99,7 +112,7 @@ class Commands(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         """A wrong call that asks for JSON gets that too."""
-        wants_json = "--json" in context.args
+        wants_json, context.args = "--json" in context.args, list(_one_by_one(context.args))
         try:
             return super().invoke(context)
         except click.UsageError as error:

@@ -65,8 +65,6 @@ class Notes(msgspec.Struct):
     listing: Listing | None = None
     manners: Manners | None = None
     checksums: dict[str, Checksum] = {}
-    prints: dict[str, tuple[str, Checksum]] = {}
-    """The checksum of each large table, with a hash of the blocks that held it. These hold whatever has changed."""
     ledger: Ledger | None = None
 
 
@@ -103,7 +101,7 @@ class Catalog:
         self._is_listed = True
         surroundings = key_of(profile, os.environ.get("TZ"), os.path.realpath("/etc/localtime"))
         if notes.surroundings != surroundings:
-            self.notes = Notes(surroundings, prints=notes.prints)
+            self.notes = Notes(surroundings)
         self._distrust()
 
     def _distrust(self) -> bool:
@@ -174,16 +172,12 @@ class Catalog:
         """After an error the notes must not be kept."""
         if self.is_open and self.write and not error:
             self._list()
-            self._note_prints()
         if self.is_open:
             self.warehouse.close()
         if "engine" in vars(self):
             self.engine.close(error)
         if self.is_open and self.write:
             self.notes.versions = {path: _version(path) for path in self.notes.versions}
-
-    def _note_prints(self) -> None:
-        pass
 
     def _list(self) -> Listing:
         from forerun.project.dbt.inspecting import listing_of

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -167,7 +168,7 @@ class _Describer:
         def short(node: Any) -> str:
             version = getattr(node, "version", None)
             return str(
-                node.name if version is None or getattr(node, "is_latest_version", 1) else f"{node.name}_v{version}"
+                node.name if version is None or getattr(node, "is_latest_version", True) else f"{node.name}_v{version}"
             )
 
         counts = Counter(short(node).lower() for node in nodes if node.resource_type in ("model", "seed", "snapshot"))
@@ -240,7 +241,9 @@ def graph_of(task: Any, files: list[str], surroundings: str) -> Graph:
     common = key_of(surroundings, sorted(projects), macros, config.to_target_dict())
     describer = _Describer(task, common)
     hooks = {kind: [hook.unique_id for hook in task.get_hooks_by_type(kind)] for kind in HOOKS}
-    header = RunResultsArtifact.from_execution_results([], 0, None, {"vars": {}}).to_dict(omit_none=False)
+    header = RunResultsArtifact.from_execution_results(
+        [], 0, datetime.now(UTC), {"vars": {}, "invocation_command": ""}
+    ).to_dict(omit_none=False)
     return Graph(
         nodes=list(describer.nodes()),
         hooks={

@@ -155,7 +155,7 @@ class Session:
 
     def _afresh(self, id: str) -> Any:
         node = self._manifest.expect(id)
-        if hasattr(node, "extra_ctes"):
+        if hasattr(node, "extra_ctes_injected") and node.resource_type != "seed":
             node.extra_ctes, node.extra_ctes_injected, node.compiled = [], False, False
         return node
 
@@ -258,7 +258,16 @@ class Session:
         node = self._manifest.expect(outcome.id)
         status = (TestStatus if outcome.status in ("pass", "warn", "fail") else RunStatus)(outcome.status)
         thread = "main" if node.resource_type == "operation" else "Thread-1"
-        return RunResult(status, [], thread, outcome.seconds, {}, outcome.message, outcome.failures, None, node)
+        return RunResult(
+            node=node,
+            status=status,
+            timing=[],
+            thread_id=thread,
+            execution_time=outcome.seconds,
+            adapter_response={},
+            message=outcome.message,
+            failures=outcome.failures,
+        )
 
     def without_hooks(self, node: Node) -> None:
         config = self._manifest.expect(node.id).config

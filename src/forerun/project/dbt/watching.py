@@ -151,7 +151,7 @@ class Watcher:
         @jinja2.pass_context
         def random(*args: Any) -> Any:
             self.seen.is_fleeting = True
-            return pick(*args)  # type: ignore[operator]
+            return pick(*args)
 
         clocks = {name: _Clock(dates[name], self) for name in ("date", "datetime")}
         self._set(base, "get_datetime_module_context", lambda: dates | clocks)

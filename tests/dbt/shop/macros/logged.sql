@@ -1,0 +1,3 @@
+{% macro logged(what) %}
+  insert into main.log select count(*), '{{ what }}' from main.log
+{% endmacro %}

@@ -1,0 +1,2 @@
+{{ config(materialized='external', location='files/exported.parquet') }}
+select * from {{ ref('revenue') }}

@@ -1,0 +1,2 @@
+{{ config(materialized='first_row') }}
+select * from {{ ref('doubled') }}

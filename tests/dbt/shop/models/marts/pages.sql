@@ -1,0 +1,1 @@
+select page, count(*) as visits from {{ source('files', 'visits') }} group by page

@@ -1,0 +1,1 @@
+select {{ tools.columns_but(source('raw', 'customers'), 'email') }} from {{ source('raw', 'customers') }}

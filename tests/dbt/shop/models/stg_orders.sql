@@ -1,0 +1,1 @@
+select id, customer, status, amount, day from {{ source('raw', 'orders') }}

@@ -1,0 +1,4 @@
+snapshots:
+  - name: customer_history
+    relation: source('raw', 'customers')
+    config: { unique_key: id, strategy: timestamp, updated_at: changed }

@@ -1,0 +1,1 @@
+select 1 from {{ ref('pages') }} having count(*) > 100
