@@ -21,13 +21,13 @@ from forerun.run.dbt.opening import memory_of, needed_by, selected_by, workflows
 from forerun.run.dbt.walk import Walk
 from forerun.run.options import Options
 from forerun.run.past import Ran
+from forerun.run.periods import note_periods
+from forerun.run.progress import Progress
 from forerun.run.recording import Recorder
+from forerun.run.reports import CheckResult, OutputResult, Problem, RunReport
 from forerun.store.history import History
 from forerun.store.ledger import Ledger
 from forerun.store.running import path_of
-from forerun.run.periods import note_periods
-from forerun.run.progress import Progress
-from forerun.run.reports import CheckResult, OutputResult, Problem, RunReport
 
 
 def check_of(memory: Memory, workflow: str, outcome: Outcome) -> CheckResult:
