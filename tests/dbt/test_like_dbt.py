@@ -16,7 +16,8 @@ def built(report):
 
 
 def test_new_data_and_edits(shop):
-    assert set(shop.build()["how"].values()) == {"full"}
+    handed = {output["name"] for output in shop.build()["outputs"] if "dbt's statements" in output["reason"]}
+    assert handed == {*ALWAYS, "regions", "typed", "exported", "arrivals", "latest", "customer_history"}
     shop.sql(NEW_DATA)
     assert built(shop.build()) >= {"revenue", "arrivals", "customer_history"}
     shop.sql(NEW_DATA + "; COPY (SELECT 'new' AS page) TO '{folder}/files/visits/2.parquet'")

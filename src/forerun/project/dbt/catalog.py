@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from forerun.store.warehouse import Warehouse
 
 _PATIENCE_SECONDS = 5
+_AS_USUAL = (
+    "SET enable_progress_bar = false; SET SESSION errors_as_json = false; "
+    "SET SESSION python_enable_replacements = true; SET SESSION pivot_limit = 100000"
+)
+"""Undoes what the engine sets for its own statements."""
 _VIEW = re.compile(r'(?s)CREATE VIEW (?:"[^"]*"|[^\s"(])+ AS (.*);')
 
 
@@ -122,7 +127,7 @@ class Catalog:
     def engine(self) -> DuckDB:
         from forerun.engines.duckdb import DuckDB
 
-        return DuckDB("UTC", self._settings.memory_limit, self._settings.threads, self._state / "spill")
+        return DuckDB(None, self._settings.memory_limit, self._settings.threads, self._state / "spill")
 
     @cached_property
     def warehouse(self) -> Warehouse:
@@ -157,7 +162,7 @@ class Catalog:
         """A connection as dbt makes them."""
         _ = self.warehouse
         cursor = self.engine.connection.cursor()
-        cursor.execute(f"SET enable_progress_bar = false; USE {quoting.name(self.profile.database)}")
+        cursor.execute(f"{_AS_USUAL}; USE {quoting.name(self.profile.database)}")
         for statement in self._whole.settings:
             cursor.execute(statement)
         return cursor

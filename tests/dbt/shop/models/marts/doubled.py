@@ -1,2 +1,3 @@
 def model(dbt, session):
-    return dbt.ref("pages").project("page, visits * 2 AS twice")
+    pages = dbt.ref("pages").df()
+    return pages.assign(twice=pages.visits * 2)
