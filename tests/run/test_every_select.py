@@ -125,7 +125,7 @@ def test_a_union_of_left_joins_with_nothing_keeps_its_rows(folder):
     assert folder.rows("out") == [(3, -1)]
 
 
-@pytest.mark.parametrize("read", ["from readings"])
+@pytest.mark.parametrize("read", ["from readings", "from 'data/readings.parquet'"])
 def test_a_nan_counts_though_the_bounds_in_a_parquet_footer_leave_it_out(folder, read):
     values = [1.0, nan, 1.0]
     columns = {

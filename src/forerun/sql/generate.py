@@ -28,6 +28,7 @@ from forerun.plan.nodes import (
     Window,
 )
 from forerun.plan.traverse import until_shared, walk
+from forerun.plan.types import FLOATS, has_floats
 from forerun.sql import quoting
 from forerun.sql.render import by_value, render, render_measure, render_order, render_window
 
@@ -69,6 +70,21 @@ class Select:
 def numbered(width: int) -> list[str]:
     """The names of a shared node's columns in its table."""
     return [f"c{index}" for index in range(width)]
+
+
+def _may_hide_nan(node: Opaque) -> bool:
+    """A later step's filter must not go by the bounds of a Parquet file's floats, which may leave NaN out."""
+    return any(map(has_floats, node.types)) and any("parquet" in sql.lower() for sql in (node.text, *node.setup))
+
+
+def _unbounded(select: Select, node: Node) -> Select:
+    """The same values. DuckDB carries bounds through every function, unless an argument is volatile."""
+    one = "sign(random() + 1)"
+    columns = [
+        f"{value} * {one}" if type in FLOATS else f"list_resize([{value}], {one})[1]" if has_floats(type) else value
+        for value, type in zip(select.columns, node.types, strict=True)
+    ]
+    return replace(select, columns=columns)
 
 
 def _raises(exprs: Sequence[Expr]) -> bool:
@@ -140,7 +156,8 @@ class Generator:
                 text = ", ".join(f"({', '.join(row) or 'true'})" for row in body)
                 return self.table(f"(FROM (VALUES {text}){' LIMIT 0' * (not rows)})", numbered(node.width), True)
             case Opaque():
-                return self.table(f"(\n{self.opaque(node)}\n)", numbered(node.width), rename=True)
+                whole = self.table(f"(\n{self.opaque(node)}\n)", numbered(node.width), rename=True)
+                return self.subquery(_unbounded(whole, node)) if _may_hide_nan(node) else whole
             case Filter(input, conditions):
                 below = self.open(input, _raises(conditions))
                 return replace(below, where=(*below.where, *(render(c, below.columns) for c in conditions)))
