@@ -188,6 +188,30 @@ def test_a_python_model_feeds_back(folder):
     assert numbers(folder, "model") == [3]
 
 
+def test_a_file_that_python_reads_is_an_arrival_but_not_one_that_it_keeps_for_itself(archive, tmp_path):
+    code = """import forerun as fr, pathlib
+@fr.function
+def rate() -> int:
+    own = pathlib.Path("cal" + "ls")
+    own.write_text(own.read_text() + "x")
+    return int(pathlib.Path("ra" + "te").read_text())
+"""
+    archive.steps(today="select n * rate() as n from feed").write("steps/code.py", code)
+    archive.write("calls", "")
+    for rate in (1, 2, 2, 3):
+        archive.write("rate", str(rate))
+        archive.run()
+        assert archive.project.verify().ok
+    assert numbers(archive) == [1, 2, 3]
+    moved = type(archive)(tmp_path / "moved")
+    shutil.copytree(archive.root, moved.root, ignore=shutil.ignore_patterns(".forerun"), dirs_exist_ok=True)
+    moved.run()
+    assert numbers(moved) == [1, 2, 3]
+    moved.write("rate", "4")
+    moved.run()
+    assert numbers(moved) == [1, 2, 3, 4]
+
+
 def test_a_step_that_fetches_its_own_rows_advances_in_every_run_but_a_rebuild(archive):
     archive.steps(today="select random() as n")
     for full in (False, False, True):

@@ -6,12 +6,17 @@ advances reads the first, and renames it to the second in its commit. Any other 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import chain
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from forerun.errors import Place, RunError
 from forerun.project.definition import Step
+from forerun.project.python.watching import version_of
 from forerun.project.sources import listing
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
@@ -22,6 +27,9 @@ from forerun.store.ledger import GONE, LATEST, PREVIOUS, Published, Seen, Turn, 
 
 if TYPE_CHECKING:
     from forerun.run.context import Context
+
+_BY_PYTHON = "Python's "
+Feed = tuple[str, tuple[SourceFile, ...] | str]
 
 
 def previous_of(latest: str) -> str:
@@ -48,7 +56,7 @@ class Generations:
             found, waiting = found | reached, (reached & stop) - found
         return found - stop
 
-    def _feeds(self, workflow: Workflow, key: str) -> Iterator[tuple[str, tuple[SourceFile, ...] | str]]:
+    def _feeds(self, workflow: Workflow, key: str) -> Iterator[Feed]:
         """Each thing whose change begins a generation, with its files or its version, which is empty if it has none.
 
         A source that stays on its engine has no files.
@@ -67,6 +75,25 @@ class Generations:
             if step.settings.always or (not patterns and self._is_own_source(step)):
                 yield f"step {own_name(each)}", ""
 
+    def _read_by_python(self, key: str) -> Iterator[str]:
+        """The names of the feeds that only running the code shows. A variable is like a param, and is none."""
+        project = self._project
+        steps = [project.steps[each] for each in self._feeding(key) & project.steps.keys()]
+        codes = {code.reader: code for step in steps for code in step.code}
+        for thing in (thing for code in codes.values() if project.code for thing in project.code.read_by(code)):
+            kind, _, path = thing.partition(" ")
+            if kind in ("file", "folder", "presence"):
+                yield f"{_BY_PYTHON}{kind} {listing.shown(project.root, path)}"
+
+    def _python_feeds(self, names: Iterable[str]) -> Iterator[Feed]:
+        for name in (name for name in names if name.startswith(_BY_PYTHON)):
+            kind, _, path = name.removeprefix(_BY_PYTHON).partition(" ")
+            if kind == "file":
+                files = listing.match_files(self._project.root, path)
+                yield name, tuple(file for file in files if os.access(file.path, os.R_OK)) or "no file"
+            else:
+                yield name, version_of(f"{kind} {self._project.root / path}")
+
     def _table(self, workflow: Workflow, source: str) -> str:
         if source not in self._tables:
             self._tables[source] = digests.of_table(self._context, workflow, source)
@@ -77,9 +104,9 @@ class Generations:
         reads = self._project.inputs[step.name.lower()]
         return bool(step.volatility) and all(read.startswith(PREVIOUS) for read in reads)
 
-    def _arrivals(self, workflow: Workflow, key: str, known: Mapping[str, Seen]) -> dict[str, Seen]:
+    def _arrivals(self, workflow: Workflow, feeds: Iterable[Feed], known: Mapping[str, Seen]) -> dict[str, Seen]:
         found = {}
-        for name, files in self._feeds(workflow, key):
+        for name, files in feeds:
             if isinstance(files, str):
                 found[name] = Seen(files)
             elif not files:  # its version may change while its rows do not
@@ -104,10 +131,11 @@ class Generations:
         context, latest = self._context, self._record(workflow, key, LATEST)
         clock, last = context.inputs.clock, latest.turn if latest else None
         if last is None:
-            return Turn(1, clock.isoformat(), self._arrivals(workflow, key, {}))
+            return Turn(1, clock.isoformat(), self._arrivals(workflow, self._feeds(workflow, key), {}))
         if context.options.replay:
             return last
-        now = self._arrivals(workflow, key, last.arrivals)
+        feeds = chain(self._feeds(workflow, key), self._python_feeds(last.arrivals))
+        now = self._arrivals(workflow, feeds, last.arrivals)
         # A source that an edit has added is no arrival. One with no version is, in any run but a rebuild.
         has_changed = any(last.arrivals.get(name, seen).rows != seen.rows for name, seen in now.items())
         may_have_changed = context.is_writing and not context.options.full and not all(s.rows for s in now.values())
@@ -115,6 +143,13 @@ class Generations:
         if has_changed or may_have_changed or (period and period > datetime.fromisoformat(last.since)):
             return Turn(last.number + 1, clock.isoformat(), now)
         return Turn(last.number, last.since, last.arrivals | now)  # an edit that drops a source may be undone
+
+    def completed(self, workflow: Workflow, key: str) -> Turn:
+        """`turn` once the code has run, with the files that it was seen to read."""
+        turn = self.turn(workflow, key)
+        read = self._arrivals(workflow, self._python_feeds(self._read_by_python(key)), turn.arrivals)
+        others = {name: seen for name, seen in turn.arrivals.items() if not name.startswith(_BY_PYTHON)}
+        return structs.replace(turn, arrivals=others | read)
 
     def advances(self, workflow: Workflow, key: str) -> bool:
         latest = self._record(workflow, key, LATEST)

@@ -119,7 +119,7 @@ class Publisher:
             elsewhere=elsewhere,
             alias=context.alias_of(key),
             counts=self._counts.get((workflow.name, key), []),
-            turn=context.generations.turn(workflow, previous_of(key)) if key.startswith(LATEST) else None,
+            turn=context.generations.completed(workflow, previous_of(key)) if key.startswith(LATEST) else None,
         )
         if kept and kept.is_state:
             row_bytes = sum(map(width, kept.new.types))

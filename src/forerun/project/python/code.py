@@ -116,15 +116,20 @@ class Code:
                 del seen.reads[reader]
         return seen
 
+    def _is_part(self, reader: str, code: Described) -> bool:
+        """A method, or a function that a decorator hides, goes with its file."""
+        if reader == code.reader or reader in code.units:
+            return True
+        return reader not in self._units and any(unit.startswith(f"{reader.partition(':')[0]}:") for unit in code.units)
+
+    def read_by(self, code: Described) -> set[str]:
+        """What it is on record as having read, without the files that it also writes."""
+        found = {thing for reader, reads in self._seen.reads.items() if self._is_part(reader, code) for thing in reads}
+        return {thing for thing in found if f"own {thing.partition(' ')[2]}" not in found}
+
     def versions(self, code: Described) -> dict[str, str]:
         """Of all that it depends on, under the words that `status` uses."""
-        units, paths = {*code.units, code.reader}, {unit.partition(":")[0] for unit in code.units}
-        # A method, or a function that a decorator hides, goes with its file.
-        changes = [
-            (reader, count)
-            for reader, count in sorted(self._seen.changes.items())
-            if reader in units or (reader not in self._units and reader.partition(":")[0] in paths)
-        ]
+        changes = [each for each in sorted(self._seen.changes.items()) if self._is_part(each[0], code)]
         parts = {
             f"the code of {code.name}": code.digest,
             f"something that {code.name} reads": key_of(self._seen.epoch, changes),

@@ -40,6 +40,8 @@ def version_of(thing: str) -> str:
                 return key_of(name, os.environ.get(name))
             case "presence":
                 return f"{os.path.exists(name)} {os.path.isdir(name)}"
+            case "own":
+                return ""
             case "folder":
                 return key_of(sorted(os.listdir(name)) if os.path.isdir(name) else None)
             case "file":
@@ -99,6 +101,9 @@ class Watcher:
             (self._written if kind == "written" else self._appended).add(name)
         elif (thing := f"{kind} {name}") not in (known := self.reads.setdefault(reader, {})):
             known[thing] = version_of(thing)
+        if kind == "written" or name in self._appended:  # a file that the code keeps for itself, such as a cache
+            for reads in [reads for reads in list(self.reads.values()) if f"file {name}" in reads]:
+                reads[f"own {name}"] = ""
 
     def note_thread(self, thread: threading.Thread) -> None:
         if reader := self.reader():
