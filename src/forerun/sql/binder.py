@@ -23,6 +23,8 @@ from forerun.sql.parse import find_in_tree, syntax_tree
 Schema = tuple[tuple[str, str], ...]
 _BOUND = quoting.name("forerun bound")
 _MOST_COLUMNS_SHOWN = 40
+_LONGEST_LIFTED = 200_000
+"""Longer SQL is a list of values, which takes ten times as long to lift and to plan as to run."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Binder:
         """Raises `ProjectError` where DuckDB does not accept the text."""
         if text not in self._lifted:
             lifted = self._lift(text)
-            if lifted.declined and not (text.identity or text.sealed):
+            if lifted.declined and not (text.identity or text.sealed or len(text.sql) > _LONGEST_LIFTED):
                 lifted = self._lift_by_cte(text, lifted)
             self._lifted[text] = lifted._replace(query=replace(lifted.query, node=stamp(lifted.query.node, text.step)))
         return self._lifted[text]
@@ -152,6 +154,8 @@ class Binder:
         try:
             if text.identity:
                 raise Unsupported("a function or input whose value may change at any time")
+            if len(text.sql) > _LONGEST_LIFTED:
+                raise Unsupported(f"more than {_LONGEST_LIFTED:,} characters")
             plan = _bound_plan(self._connection, text.sql)
             if plan["error"]:
                 raise Unsupported(plan["error_message"])
