@@ -24,6 +24,7 @@ from benchmarks import (
     long_history,
     mixed,
     nothing,
+    page,
     peaks,
     peaks8,
     regenerated,
@@ -50,6 +51,7 @@ BENCHMARKS = {
     "star": star,
     "day": day,
     "dbt": dbt,
+    "page": page,
 }
 """Each has `configure(parser)`, and `run(arguments, work)`, which prints its table and says if it met its targets."""
 

@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import cycle, product
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
@@ -29,8 +30,8 @@ from forerun.store.running import running
 
 VIEWS = {
     "Overview": ("/", ".workflows a"),
-    "Graph": ("/graph", ".graph svg path >> nth=20"),
-    "Plan": ("/plan", "[aria-label=Optimized] .graph svg path >> nth=2"),
+    "Graph": ("/graph", ".graph svg text"),
+    "Plan": ("/plan", "[aria-label=Optimized] .graph svg text"),
     "Schedule": ("/schedule", "[aria-label='Timeline of the day'] svg text"),
     "History": ("/history", "[aria-label='Gantt chart'] svg text"),
 }
@@ -45,6 +46,11 @@ deadline = "4h"
 [workflows.load]
 outputs = ["busy"]
 """
+_FOLLOW_A_LINK = """href => {
+    const link = document.querySelector("nav").appendChild(Object.assign(document.createElement("a"), { href }));
+    link.click();
+    link.remove();
+}"""
 _BUSY = "select count(*) filter (hash(range) % 7 = 0) as hits from range($busy)"
 
 
@@ -124,24 +130,42 @@ def _wait(condition, what: str) -> None:
         time.sleep(0.1)
 
 
-def _rounds(page, count: int, by_address: bool) -> dict[str, list[float]]:
-    """Seconds from the click, or from entering the address, to the first frame that is painted with the content."""
+def _opening(page, path: str, content: str, by_address: bool) -> float:
+    """Seconds from a click on a link, or from entering the address, to the first frame that shows the content."""
+    start = time.perf_counter()
+    if by_address:
+        page.goto(path, wait_until="commit")
+    else:
+        page.evaluate(_FOLLOW_A_LINK, path)
+    page.wait_for_function("css => document.querySelector(css)", arg=content)
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    seconds = time.perf_counter() - start
+    page.wait_for_timeout(300)
+    return seconds
+
+
+def _rounds(page, count: int, outputs: Iterator[str], by_address: bool = False) -> dict[str, list[float]]:
+    """Each round asks for the plan of another output, as the server remembers plans."""
     seconds = defaultdict(list)
     for _ in range(count):
         for name, (path, content) in VIEWS.items():
-            start = time.perf_counter()
-            if by_address:
-                page.goto(path, wait_until="commit")
-            else:
-                page.evaluate("path => document.querySelector(`nav a[href='${path}']`).click()", path)
-            selector, _, nth = content.partition(" >> nth=")
-            page.wait_for_function(
-                "([css, n]) => document.querySelectorAll(css).length > n", arg=[selector, int(nth or 0)]
-            )
-            page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-            seconds[name].append(time.perf_counter() - start)
-            page.wait_for_timeout(300)
+            address = path + f"?output={next(outputs)}" if name == "Plan" else path
+            seconds[name].append(_opening(page, address, content, by_address))
     return seconds
+
+
+def _runs_beside(page, root: Path, count: int) -> tuple[float, float]:
+    """The median seconds of a full run with no page open, and while the overview follows it."""
+    seconds = defaultdict(list)
+    for _, address in product(range(count), ("about:blank", "/")):
+        page.goto(address)
+        page.wait_for_timeout(2000)
+        start = time.perf_counter()
+        with _started("run", root, "--workflow", "main", "--full") as process:
+            process.communicate()
+        seconds[address].append(time.perf_counter() - start)
+        assert process.returncode == 0
+    return median(seconds["about:blank"]), median(seconds["/"])
 
 
 def run(arguments: argparse.Namespace, work: Path) -> bool:
@@ -149,6 +173,7 @@ def run(arguments: argparse.Namespace, work: Path) -> bool:
 
     make_project(root := work / "large", arguments.steps, arguments.history)
     state, timings = root / ".forerun", {}
+    outputs = cycle(sorted(path.stem for path in root.glob("steps/*_report.sql")))
     with _started("serve", root, "--port", "0") as server, _peaks(server) as peaks, sync_playwright() as playwright:
         address = urlsplit(json.loads(server.stdout.readline())["page"])
         _wait(lambda: History(state).latest(1)[0].id > arguments.history, "the scheduler's first run")
@@ -156,18 +181,25 @@ def run(arguments: argparse.Namespace, work: Path) -> bool:
             page = browser.new_page(base_url=f"http://{address.netloc}", viewport={"width": 1400, "height": 900})
             page.goto(f"/nowhere?{address.query}")
             page.get_by_text("There is no such view").wait_for()
-            timings["first time"] = _rounds(page, 1, by_address=False)
-            timings["idle"] = _rounds(page, arguments.runs, by_address=False)
-            timings["idle, by address"] = _rounds(page, arguments.runs, by_address=True)
+            timings["first time"] = _rounds(page, 1, outputs)
+            timings["idle"] = _rounds(page, arguments.runs, outputs)
+            timings["idle, by address"] = _rounds(page, arguments.runs, outputs, by_address=True)
+            whole = _opening(page, "/plan?output=*", VIEWS["Plan"][1], by_address=False)
+            alone, watched = _runs_beside(page, root, arguments.runs)
+            page.goto("/nowhere")
             with _started("run", root, "--workflow", "load", "--param", f"busy={10**13}") as busy:
                 _wait(lambda: (found := running(state, "run")) and found.building, "the run")
-                timings["during a run"] = _rounds(page, arguments.runs, by_address=False)
-                timings["during a run, by address"] = _rounds(page, arguments.runs, by_address=True)
+                timings["during a run"] = _rounds(page, arguments.runs, outputs)
+                timings["during a run, by address"] = _rounds(page, arguments.runs, outputs, by_address=True)
                 assert busy.poll() is None
     print(f"{arguments.steps} steps and {arguments.history:,} runs. Seconds, median of {arguments.runs}.")
     print("The run keeps the cores busy, and the browser is on the same machine.\n")
     rows = ([name, *(f"{median(each[name]):.2f}" for each in timings.values())] for name in VIEWS)
     print_table(["view", *timings], rows)
+    print(f"The plan of all outputs at once opens in {whole:.2f} s.")
+    print(f"A full run takes {alone:.2f} s with no page open, and {watched:.2f} s while the overview follows it.")
     print(f"Peak memory: {peaks[0]:,.0f} MiB for the server, {peaks[1]:,.0f} MiB with the processes that it starts.\n")
     slowest = {when: max(map(median, each.values())) for when, each in timings.items()}
-    return verdict([Target(f"every view within 1 s, {when}", f"{s:.2f} s", s < 1) for when, s in slowest.items()])
+    targets = [Target(f"every view within 1 s, {when}", f"{s:.2f} s", s < 1) for when, s in slowest.items()]
+    slowed = watched / alone
+    return verdict([*targets, Target("a watched run takes at most 1.2x as long", f"{slowed:.2f}x", slowed <= 1.2)])

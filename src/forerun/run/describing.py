@@ -35,6 +35,8 @@ class Part(msgspec.Struct, kw_only=True):
     workflows: list[str]
     state: State | None = None
     """Of an output, the worst in any workflow."""
+    reason: str = ""
+    """Why an output is stale."""
     rows: int | None = None
 
 
@@ -107,6 +109,7 @@ def _parts(context: Context, outputs: list[OutputStatus], failed: set[tuple[str,
             earlier=[read.removeprefix(PREVIOUS) for read in reads if read.startswith(PREVIOUS)],
             workflows=workflows,
             state=_state(own, any((each.workflow, each.name) in failed for each in own)) if own else None,
+            reason=next((each.reason for each in own if each.stale), ""),
             rows=own[0].rows if len(own) == 1 else None,
         )
 

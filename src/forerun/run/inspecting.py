@@ -90,7 +90,7 @@ def metadata(root: Path, name: str) -> dict[str, Any]:
         called = [*(macro.name for macro in step.macros), *(each.name for each in step.code if each.kind == "function")]
         params = sorted({mention.name for mention in step.references.params})
         tree |= {"calls": called, "params": params, "runs every time": step.volatility}
-    if step.use and step.use.code.kind == "operator":
+    if step.use:
         trees = cataloguing.operators(root).operators
         tree["operator"] = next((each for each in trees if each["name"] == step.use.code.name), step.use.code.name)
     return dict(msgspec.to_builtins({key: each for key, each in tree.items() if each not in ("", [])}, enc_hook=str))

@@ -14,7 +14,7 @@ from forerun.schedule.agenda import Standing, owed
 from forerun.schedule.forecasts import Pace, pace_of
 from forerun.schedule.outline import Outline, Watched
 from forerun.schedule.planner import FITTED_RUNS
-from forerun.store.journal import PLANNED, Effort, Event, Journal
+from forerun.store.journal import ALERTS, PLANNED, Effort, Event, Journal
 
 SLOT_SECONDS = 900
 _MARK_SECONDS = 300
@@ -23,19 +23,15 @@ _EARLIER_RUNS = 200
 
 
 class Prospect(NamedTuple):
-    begins: float | None
-    """When its next period begins."""
-    deadline: float | None
-    seconds: float | None
-    """What a run of it would take now."""
-    slack: float | None
-    """How long before the deadline that run would end, if it started as soon as it may."""
+    deadline: float
+    slack: float
+    """How long before the deadline a run would end, if it started as soon as it may."""
 
 
 class Mark(NamedTuple):
     at: float
     workflow: str
-    kind: Literal["early", "planned", "complete", "published", "deadline"]
+    kind: Literal["early", "planned", "complete", "published", "deadline", "trouble"]
     seconds: float | None = None
 
 
@@ -67,36 +63,35 @@ class Day(NamedTuple):
     savings: list[Saving]
     early_runs: int
     events: list[Event]
-
-
-def _pace(journal: Journal, workflow: str) -> Pace | None:
-    efforts = journal.efforts(workflow, FITTED_RUNS)
-    return pace_of(efforts) if efforts else None
+    """The latest."""
+    alerts: list[Event]
 
 
 def _outline(journal: Journal) -> Outline | None:
     return journal.note("outline", Outline) if journal.path.exists() else None
 
 
-def _prospect(workflow: Watched, standing: Standing, pace: Pace | None, now: float) -> Prospect:
-    seconds, limit = pace.seconds(standing.pending_bytes) if pace else None, workflow.timing.first_limit
-    start, deadline = now, min((task.deadline for task in owed(workflow, standing, now)), default=inf)
-    if deadline == inf and standing.next_period and limit is not None:
-        start, deadline = max(now, standing.next_period), standing.next_period + limit
-    if deadline == inf:
-        return Prospect(standing.next_period or None, None, seconds, None)
-    return Prospect(standing.next_period or None, deadline, seconds, deadline - start - (seconds or 0))
+def _prospect(journal: Journal, workflow: Watched, standing: Standing, now: float) -> Prospect | None:
+    """Until a period's data is complete, its run is taken to be no quicker than the last one that published."""
+    efforts, limit = journal.efforts(workflow.name, FITTED_RUNS), workflow.timing.first_limit
+    seconds = pace_of(efforts).seconds(standing.pending_bytes) if efforts else 0
+    if (deadline := min((task.deadline for task in owed(workflow, standing, now)), default=inf)) < inf:
+        return Prospect(deadline, deadline - now - seconds)
+    if not standing.next_period or limit is None:
+        return None
+    deadline, last = standing.next_period + limit, next((e.seconds for e in efforts if e.kind != "early"), 0)
+    return Prospect(deadline, deadline - max(now, standing.next_period) - max(seconds, last))
 
 
 def prospects(journal: Journal, now: float) -> dict[str, Prospect]:
-    """For each workflow that the scheduler follows."""
+    """For each workflow that has a deadline ahead, or one that it has not met."""
     if not (outline := _outline(journal)):
         return {}
     standings = journal.note("standings", dict[str, Standing]) or {}
     return {
-        each.name: _prospect(each, standings[each.name], _pace(journal, each.name), now)
+        each.name: prospect
         for each in outline.workflows
-        if each.name in standings
+        if each.name in standings and (prospect := _prospect(journal, each, standings[each.name], now))
     }
 
 
@@ -139,21 +134,26 @@ def day_of(journal: Journal, day: date, zone: tzinfo, now: float) -> Day | None:
     marks, savings = list[Mark](), list[Saving]()
     for workflow in outline.workflows:
         efforts = journal.efforts_between(workflow.name, start, end)
-        marks += [Mark(e.at, e.workflow, "early" if e.kind == "early" else "published", e.seconds) for e in efforts]
+        marks += [Mark(each.at, each.workflow, "early", each.seconds) for each in efforts if each.kind == "early"]
         marks += [Mark(at, workflow.name, "planned") for at in planned.get(workflow.name, ()) if at >= now]
         marks += _periods(workflow, start, end)
         before = journal.efforts(workflow.name, _EARLIER_RUNS, start)[::-1]
-        savings += _savings([*before, *efforts], _pace(journal, workflow.name) or Pace())
-    marks = [mark for mark in marks if start <= mark.at < end]
+        if latest := journal.efforts(workflow.name, FITTED_RUNS):
+            savings += _savings([*before, *efforts], pace_of(latest))
+    alerts, names = journal.events_between(start, end, ALERTS), [workflow.name for workflow in outline.workflows]
+    marks += [Mark(e.at, e.workflow, "trouble") for e in alerts if e.kind != "at_risk"]
+    marks += [Mark(each.at, each.workflow, "published") for each in journal.events_between(start, end, ["published"])]
+    marks = [mark for mark in marks if start <= mark.at < end and mark.workflow in names]
     arrivals = _by_slot(journal.arrivals(list(outline.paths), start, end), end)
     return Day(
         start,
         end,
-        [workflow.name for workflow in outline.workflows],
+        names,
         [(at, sum(sizes)) for at, sizes in arrivals.items()],
         [(at, fmean(loads)) for at, loads in _by_slot(journal.loads(start), end).items()],
         list({(mark.workflow, mark.kind, mark.at // _MARK_SECONDS): mark for mark in marks}.values()),
         sorted(saving for saving in savings if saving.at >= start),
         sum(mark.kind == "early" for mark in marks),
-        journal.events_between(start, end, _SHOWN_EVENTS),
+        journal.events_between(start, end, count=_SHOWN_EVENTS),
+        alerts,
     )

@@ -27,6 +27,8 @@ class Card:
     tooltip: str = ""
     inputs: list[int] = field(default_factory=list)
     engine: str = "duckdb"
+    operator: str = ""
+    """The heading without what depends on the readers."""
 
 
 def _card(node: NodeView, readers: int, mark: str, inputs: list[int]) -> Card:
@@ -42,6 +44,7 @@ def _card(node: NodeView, readers: int, mark: str, inputs: list[int]) -> Card:
         tooltip="\n".join(filter(None, facts)),
         inputs=inputs,
         engine=node.engine,
+        operator=node.operator,
     )
 
 
@@ -66,7 +69,8 @@ def cards(view: PlanView) -> list[Card]:
     def read(source: int, reader: int) -> int:
         node = view.nodes[source]
         if (source, reader) in far:
-            return add(Card("reference", f"from {marks[source]}{node.operator}", step=node.step, tooltip=node.detail))
+            heading = f"from {marks[source]}{node.operator}"
+            return add(Card("reference", heading, step=node.step, tooltip=node.detail, operator=node.operator))
         return positions[source] if node.inputs else add(_card(node, 1, "", []))
 
     for node in view.nodes:

@@ -129,10 +129,11 @@ class Journal:
         """The latest first."""
         return [Event(*row) for row in self._run("SELECT * FROM events ORDER BY rowid DESC LIMIT ?", count)]
 
-    def events_between(self, start: float, end: float, count: int) -> list[Event]:
-        """The latest first."""
-        between = "SELECT * FROM events WHERE at >= ? AND at < ? ORDER BY rowid DESC LIMIT ?"
-        return [Event(*row) for row in self._run(between, start, end, count)]
+    def events_between(self, start: float, end: float, kinds: Sequence[str] = (), count: int = -1) -> list[Event]:
+        """The latest first. With no `kinds`, of all."""
+        among = f"AND kind IN ({', '.join('?' * len(kinds))})" * bool(kinds)
+        between = f"SELECT * FROM events WHERE at >= ? AND at < ? {among} ORDER BY rowid DESC LIMIT ?"
+        return [Event(*row) for row in self._run(between, start, end, *kinds, count)]
 
     def trim(self, now: float) -> None:
         with self._open() as connection:

@@ -12,7 +12,7 @@ Options = dict[str, Any]
 BLUE, GREEN, AMBER, RED, GREY = "#5b72f0", "#22a573", "#e0952b", "#e5505e", "#858fa3"
 LINE = {"lineStyle": {"color": "#858fa333"}}
 IN_BYTES = {
-    ":formatter": "n => n >= 1e9 ? n / 1e9 + ' GB' : n >= 1e6 ? n / 1e6 + ' MB' : n >= 1e3 ? n / 1e3 + ' kB' : n"
+    ":formatter": "n => n >= 1e9 ? n / 1e9 + ' GB' : n >= 1e6 ? n / 1e6 + ' MB' : n >= 1e3 ? n / 1e3 + ' kB' : n + ' B'"
 }
 _TIP = "item => Object.assign(document.createElement('div'), {textContent: item.data?.tip ?? item.name})"
 
@@ -31,6 +31,12 @@ def axis(kind: str, label: Options | None = None, **more: object) -> Options:
     labels = {"color": GREY, "hideOverlap": True, **(label or {})}
     plain = {"axisLine": LINE, "splitLine": LINE, "axisTick": {"show": False}, "nameTextStyle": {"color": GREY}}
     return {"type": kind, "axisLabel": labels, **plain, **more}
+
+
+def time_axis(label: Options | None = None, **more: object) -> Options:
+    """Bars do not widen it, so that charts above each other agree."""
+    dates = {"formatter": {"year": "{d} {MMM}", "month": "{d} {MMM}", "day": "{d} {MMM}"}}
+    return axis("time", dates | (label or {}), containShape=False, **more)
 
 
 def lanes(names: Sequence[str], width: int, **more: object) -> Options:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,6 +16,15 @@ from forerun.web.views import activity, graph, history, overview, plan, schedule
 
 _HERE = Path(__file__).parent
 WATCHING = [overview.VIEW, graph.VIEW, plan.VIEW, schedule.VIEW, history.VIEW]
+_KEYS = {
+    "/": "Search the graph; Enter goes through the matches",
+    "← ↑ → ↓": "Walk a graph that has the focus",
+    "+ - 0": "Zoom it in, out, or to fit",
+    "[ ]": "The previous or next rewrite, or day",
+    "Esc": "Leave a field, or close the side",
+    "t": "Switch the theme",
+    "?": "Show this list",
+}
 
 
 def _views(site: Site) -> list[View]:
@@ -28,7 +37,8 @@ def _builder(site: Site, view: View) -> Callable[[PageArguments], Awaitable[None
         with parts.box("view") as body:
             body.props["aria-busy"] = "true"
             try:
-                await view.build(site, dict(arguments.query_parameters))
+                build = _nowhere if arguments.remaining_path else view.build
+                await build(site, dict(arguments.query_parameters))
             except ForerunError as error:
                 with body.clear(), parts.box("page"):
                     parts.problem(error)
@@ -37,10 +47,22 @@ def _builder(site: Site, view: View) -> Callable[[PageArguments], Awaitable[None
     return build
 
 
-class _Pages(ui.sub_pages):
-    def _render_404(self) -> None:
-        with parts.empty("explore_off", "There is no such view"):
-            ui.link("Go to the overview", "/")
+async def _nowhere(site: Site, query: Mapping[str, str]) -> None:
+    with parts.empty("explore_off", "There is no such view"):
+        ui.link("Go to the overview", "/")
+
+
+def _help(views: list[View]) -> None:
+    with ui.dialog() as dialog, parts.box("keys"), parts.card("Keys") as head:
+        with head:
+            parts.icon_button("close", "Close the list of keys", dialog.close)
+        with parts.box("pad", "dl"):
+            for keys, effect in {f"1 … {len(views)}": "Open a view", **_KEYS}.items():
+                with parts.box("", "dt"):
+                    ui.label(keys)
+                with parts.box("", "dd"):
+                    ui.label(effect)
+    parts.icon_button("keyboard", "Keys", dialog.open).props["aria-keyshortcuts"] = "?"
 
 
 async def frame(site: Site) -> None:
@@ -57,7 +79,9 @@ async def frame(site: Site) -> None:
         await activity.indicator(site)
         if site.is_read_only:
             parts.chip("read-only")
-        parts.icon_button("contrast", "Switch theme").on("click", js_handler="() => switchTheme()")
+        _help(views)
+        theme = parts.icon_button("contrast", "Switch theme").on("click", js_handler="() => switchTheme()")
+        theme.props["aria-keyshortcuts"] = "t"
 
     def mark(address: str) -> None:
         for path, link in links.items():
@@ -66,13 +90,13 @@ async def frame(site: Site) -> None:
     router = ui.context.client.sub_pages_router
     router.on_path_changed(mark)
     mark(router.current_path)
-    with parts.box("", "main"):
-        _Pages({view.path: _builder(site, view) for view in views})
+    with parts.box("views"):
+        ui.sub_pages({view.path: _builder(site, view) for view in views}, show_404=False)
 
 
 def _link(view: View, number: int) -> ui.link:
     with ui.link(target=view.path) as link:
         ui.icon(view.icon)
         ui.label(view.title)
-    link.props.update({"aria-keyshortcuts": str(number), "title": f"{view.title} ({number})"})
+    link.props.update({"aria-keyshortcuts": str(number), "aria-label": view.title, "title": f"{view.title} ({number})"})
     return link

@@ -3,7 +3,8 @@ import { echarts } from "nicegui-echart";
 
 const LARGEST = 2;
 const LEGIBLE = 0.3;
-const PADDING = 28;
+const COMFORTABLE = 0.7;
+const PADDING = 44;
 
 // Runs straight through each layer, and curves between layers.
 function route(from, edge, [width, height], isDownward) {
@@ -73,8 +74,21 @@ export default {
     start() {
       this.isMoved = false;
       this.eye = this.fitting(this.cards);
+      if (this.eye?.scale < LEGIBLE) this.lookAt(this.cards.reduce(this.earlier), COMFORTABLE);
       if (this.marked?.length) this.showMarked();
       this.reveal();
+    },
+    earlier(one, other) {
+      return other.x + other.y < one.x + one.y ? other : one;
+    },
+    // The card comes as near to the middle as it can, while the graph still fills the window.
+    lookAt(card, scale) {
+      const [whole, wanted] = [bounds(this.cards, this.size), bounds([card], this.size)];
+      const within = (name, length, pixels) => {
+        const play = Math.max(0, length / 2 - (pixels / 2 - PADDING) / scale);
+        return Math.min(whole[name] + play, Math.max(whole[name] - play, wanted[name]));
+      };
+      this.eye = { x: within("x", whole.wide, this.chart.getWidth()), y: within("y", whole.tall, this.chart.getHeight()), scale };
     },
     resize() {
       const [width, height] = [this.$el.clientWidth, this.$el.clientHeight];
@@ -94,7 +108,12 @@ export default {
     },
     showMarked() {
       const cards = this.cards.filter((card) => this.marked?.includes(card.id));
-      cards.every(this.isInSight) ? this.draw() : this.fit(cards);
+      if (cards.every(this.isInSight)) return this.draw();
+      this.eye = this.fitting(cards);
+      // Cards that lie too far apart to be read together are entered at the chosen one, or at the first.
+      const chosen = cards.find((card) => card.id === this.selected);
+      if (this.eye.scale < LEGIBLE && (chosen || this.isDownward)) this.lookAt(chosen ?? cards.reduce(this.earlier), COMFORTABLE);
+      this.draw();
     },
     isInSight(card) {
       if (!this.eye) return true;
@@ -106,7 +125,7 @@ export default {
     },
     reveal() {
       const card = this.cards.find((each) => each.id === this.selected);
-      if (card && !this.isInSight(card)) this.eye = { ...this.fitting([card]), scale: Math.max(this.eye.scale, 0.8) };
+      if (card && !this.isInSight(card)) this.lookAt(card, Math.max(this.eye.scale, 0.85));
       this.draw();
     },
     zoom(factor) {

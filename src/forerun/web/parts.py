@@ -122,7 +122,7 @@ def table(
         {"id": number, **{f"c{at}": str(value) for at, value in enumerate(row)}} for number, row in enumerate(rows)
     ]
     made = ui.table(columns=columns, rows=cells, pagination=page if 0 < page < len(cells) else None)
-    return made.props("flat dense").classes("table")
+    return made.props("flat dense :rows-per-page-options=[]").classes("table")
 
 
 def _cell(value: object) -> str:
@@ -172,6 +172,12 @@ def link_rows(made: ui.table, addresses: Sequence[str]) -> None:
     """The first cell of each row becomes a link."""
     made.rows = [{**row, "address": address} for row, address in zip(made.rows, addresses, strict=True)]
     made.add_slot("body-cell-c0", '<q-td :props="props"><a :href="props.row.address">{{ props.value }}</a></q-td>')
+
+
+def chip_column(made: ui.table, column: int, tones: Sequence[Tone]) -> None:
+    made.rows = [{**row, "tone": tone} for row, tone in zip(made.rows, tones, strict=True)]
+    cell = """<q-td :props="props"><span :class="['chip', props.row.tone]">{{ props.value }}</span></q-td>"""
+    made.add_slot(f"body-cell-c{column}", cell)
 
 
 def choose_rows(made: ui.table, on_choice: Callable[[int], object]) -> None:

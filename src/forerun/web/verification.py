@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from pathlib import Path
 
 from forerun.errors import ForerunError
@@ -16,6 +17,7 @@ class Verifier:
         self._root, self._workers = root, workers
         self._task: asyncio.Task[None] | None = None
         self.result: Verification | Problem | None = None
+        self.ended = 0.0
 
     @property
     def is_busy(self) -> bool:
@@ -30,8 +32,12 @@ class Verifier:
         if self._task:
             self._task.cancel()
 
+    def dismiss(self) -> None:
+        self.result = None
+
     async def _verify(self, workflow: str) -> None:
         try:
             self.result = await self._workers.ask(inspecting.verify, self._root, workflow)
         except ForerunError as error:
             self.result = Problem.of(error)
+        self.ended = time.time()

@@ -118,12 +118,14 @@ async def latest_run(site: Site) -> None:
     await live(partial(asyncio.to_thread, _latest, site), draw, 2 * _SECONDS)
 
 
-def _verdicts(report: Verification) -> None:
+def _verdicts(site: Site, report: Verification) -> None:
     others = [each for each in report.outputs if each.verdict != "equal"]
     note = f"{len(report.outputs) - len(others)} of {count(len(report.outputs), 'output')} equal the steps as written"
+    note += f", at {times.moment(site.verifier.ended, site.zone)}"
     with parts.card("Verification", note) as head:
         with head:
             parts.chip(*(("equal", "good") if report.ok else ("differs", "bad")))
+            parts.icon_button("close", "Dismiss", site.verifier.dismiss)
         for each in sorted(others, key=lambda each: each.verdict)[:_MOST_DIFFERENCES]:
             with parts.box("line pad"):
                 ui.label(f"{each.workflow}.{each.name}").classes("title")
@@ -140,4 +142,8 @@ async def verification(site: Site) -> None:
     async def result() -> Verification | Problem | None:
         return site.verifier.result
 
-    await live(result, lambda found: _verdicts(found) if isinstance(found, Verification) else None, _SECONDS)
+    def draw(found: Verification | Problem | None) -> None:
+        if isinstance(found, Verification):
+            _verdicts(site, found)
+
+    await live(result, draw, _SECONDS)

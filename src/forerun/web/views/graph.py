@@ -105,10 +105,14 @@ class _Explorer:
         self._side.set_visibility(bool(part))
         with self._side.clear():
             if part:
-                StepSide(self._site, part, self._choice, self._changed).build(lambda: self._pick(""))
+                readers = [each.name for each in self._parts.values() if part.name in each.inputs]
+                StepSide(self._site, part, self._choice, self._changed).build(readers, self._pick)
 
     def _pick(self, name: str) -> None:
+        name *= name in self._parts  # an edit may have removed it
         self._choice.step, self._choice.column = name, ""
+        if name and self._choice.workflow not in ("", *self._parts[name].workflows):
+            self._workflows.value = ""
         if self._choice.near:
             self._draw()
         self._changed()

@@ -15,7 +15,7 @@ from forerun.run.reports import StateStatus
 from forerun.show.tables import duration, size
 from forerun.store.history import PastRun, Span
 from forerun.web import charts, parts, times
-from forerun.web.charts import axis, point, shifted
+from forerun.web.charts import axis, point, shifted, time_axis
 from forerun.web.panels import Panel, live
 from forerun.web.site import Site, View
 from forerun.web.views.activity import OUTCOME_TONES
@@ -25,6 +25,7 @@ _COLOURS = {"built": charts.BLUE, "unchanged": charts.GREY, "failed": charts.RED
 _RANGES = {100: "Last 100", 1000: "1,000", 10_000: "10,000"}
 _POINTS, _LISTED, _BARS, _ROWS_A_PAGE = 250, 10, 24, 10
 _FRAME = {"left": 64, "right": 24, "top": 36, "bottom": 30}
+_SPAN: charts.Options = {"boundaryGap": ["3%", "3%"], "splitNumber": 4}
 
 
 def _trends(zone: tzinfo, choose: Callable[[int], None], runs: list[PastRun]) -> None:
@@ -42,13 +43,22 @@ def _trends(zone: tzinfo, choose: Callable[[int], None], runs: list[PastRun]) ->
         with parts.card("Durations", "choose a dot to see its run"):
             seconds, key = axis("value", {"formatter": "{value} s"}), charts.legend(list(_COLOURS))
             chart = charts.chart(
-                "Durations", 220, grid=_FRAME, legend=key, xAxis=axis("time"), yAxis=seconds, series=dots
+                "Durations", 220, grid=_FRAME, legend=key, xAxis=time_axis(**_SPAN), yAxis=seconds, series=dots
             )
             chart.on_point_click(lambda event: choose(int(event.data["value"][2])))
-        with parts.card("Size of the state", f"{size(runs[-1].state_bytes)} before compression"):
+        has_state = any(run.state_bytes for run in runs)
+        with parts.card("Size of the state", f"{size(runs[-1].state_bytes)} before compression" * has_state):
+            if not has_state:
+                parts.empty("inventory_2", "No state is kept", "One is stored where it makes later runs quicker.")
+                return
             bytes = axis("value", charts.IN_BYTES, minInterval=1)
             charts.chart(
-                "Size of the state", 220, grid=_FRAME, xAxis=axis("time"), yAxis=bytes, series=[line | {"data": sizes}]
+                "Size of the state",
+                220,
+                grid=_FRAME,
+                xAxis=time_axis(**_SPAN),
+                yAxis=bytes,
+                series=[line | {"data": sizes}],
             )
 
 
@@ -66,13 +76,12 @@ def _gantt(spans: Sequence[Span]) -> None:
     """Each bar stands on an unseen one that is as long as its wait."""
     bars = {"type": "bar", "stack": "run", "barWidth": 11}
     slider = {"type": "slider", "yAxisIndex": 0, "right": 8, "width": 12, "showDetail": False, "brushSelect": False}
+    end = max(span.start + span.seconds for span in spans)
     charts.chart(
         "Gantt chart",
         44 + 21 * min(_BARS, len(spans)),
         grid={"left": 220, "right": 44, "top": 12, "bottom": 30},
-        xAxis=axis(
-            "value", {"formatter": "{value} s"}, max=round(max(each.start + each.seconds for each in spans), 2) + 0.01
-        ),
+        xAxis=axis("value", {"formatter": "{value} s", "showMaxLabel": False}, max=end),
         yAxis=charts.lanes([span.label for span in spans], 196),
         dataZoom=[slider | {"endValue": _BARS - 1, "showDataShadow": False}] * (len(spans) > _BARS),
         series=[
@@ -140,7 +149,10 @@ class _Browser:
                 (r.id, times.moment(r.at, self._zone, True), r.summary, duration(r.seconds)) for r in runs[:_LISTED]
             )
             table = parts.table(("Run", "Started", "Outputs", "Time"), rows, right=[3])
+            parts.chip_column(table, 2, [OUTCOME_TONES[run.outcome] for run in runs[:_LISTED]])
             parts.choose_rows(table, lambda position: self._choose(runs[position].id or 0))
+            if self._only_failed and not runs:
+                table.props["no-data-label"] = "No run has failed."
         if runs and not self._run:  # until one is chosen, the view follows the latest
             self._detail.load(partial(_run, self._site, runs[0].id or 0))
 

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from datetime import tzinfo
+
 from nicegui import ui
 
 from forerun.run.reports import Problem
-from forerun.web import parts
+from forerun.store.journal import Event
+from forerun.web import parts, times
 from forerun.web.site import Site
 
 STATE_TONES: dict[str | None, parts.Tone] = {"failed": "bad", "stale": "warn", "up to date": "good"}
+_EVENT_TONES: dict[str, parts.Tone] = {"published": "good", "early": "accent", "at_risk": "warn"}
+_EVENT_TONES |= dict.fromkeys(("failed", "missed", "broken"), "bad")
+
+
+def events(told: Sequence[Event], zone: tzinfo, page: int = 10) -> None:
+    rows = ((times.moment(e.at, zone, True), e.workflow, e.kind.replace("_", " "), e.message) for e in told)
+    table = parts.table(("Time", "Workflow", "Event", "Message"), rows, page=page).classes("messages")
+    parts.chip_column(table, 2, [_EVENT_TONES.get(event.kind, "plain") for event in told])
 
 
 def mendable(site: Site, problem: Problem) -> ui.element:

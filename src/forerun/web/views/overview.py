@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Mapping
+from datetime import datetime, tzinfo
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 from nicegui import ui
@@ -15,6 +17,7 @@ from forerun.run.describing import Description, WorkflowStatus
 from forerun.run.reports import CheckResult, OutputStatus, Problem
 from forerun.schedule.timeline import Prospect, prospects
 from forerun.show.tables import count
+from forerun.store.journal import ALERTS, Event
 from forerun.web import parts, times
 from forerun.web.panels import Panel, follow, live
 from forerun.web.site import Site, View
@@ -37,10 +40,10 @@ class _Row(NamedTuple):
     is_late: bool
 
 
-def _row(site: Site, workflow: WorkflowStatus, prospect: Prospect | None, now: float) -> _Row:
+def _row(workflow: WorkflowStatus, prospect: Prospect | None, now: float, zone: tzinfo) -> _Row:
     stale, deadline, slack = sum(each.stale for each in workflow.outputs), "–", "–"  # noqa: RUF001
-    if prospect and prospect.deadline and prospect.slack is not None:
-        deadline = f"{times.moment(prospect.deadline, site.zone)}, {times.relative(prospect.deadline, now)}"
+    if prospect:
+        deadline = f"{times.moment(prospect.deadline, zone)}, {times.relative(prospect.deadline, now)}"
         seconds = abs(prospect.slack)
         slack = times.span(seconds // 60 * 60 or round(seconds)) + " late" * (prospect.slack < 0)
     return _Row(
@@ -56,10 +59,14 @@ def _row(site: Site, workflow: WorkflowStatus, prospect: Prospect | None, now: f
 
 
 def _act(site: Site, workflow: str) -> None:
+    def start_run() -> None:
+        site.verifier.dismiss()
+        site.requests.start(workflow)
+
     if not site.is_read_only:
         whose = "" if workflow else " all"
         verify = parts.button(f"Verify{whose}", lambda: site.verifier.start(workflow), "fact_check")
-        run = parts.button(f"Run{whose}", lambda: site.requests.start(workflow), "play_arrow", main=not workflow)
+        run = parts.button(f"Run{whose}", start_run, "play_arrow", main=not workflow)
         for button in (verify, run):
             button.bind_enabled_from(site, "is_idle")
 
@@ -76,7 +83,7 @@ def _workflows(site: Site, rows: list[_Row]) -> None:
                 with parts.box(""):
                     parts.chip(row.state, notices.STATE_TONES.get(row.state, "plain"))
                 for words in (row.outputs, row.published, row.schedule, row.deadline):
-                    ui.label(words)
+                    ui.label(words).classes("cron" * ("*" in words))
                 ui.label(row.slack).classes("bad toned" * row.is_late)
                 with parts.box("actions"):
                     _act(site, row.name)
@@ -93,16 +100,40 @@ def _tiles(found: Description) -> None:
         parts.tile("Outputs up to date", f"{len(outputs) - stale:,} of {len(outputs):,}", note, tone)
         note = f"of {count(len(found.workflows), 'workflow')}"
         parts.tile("Failed workflows", str(failed), note, "bad" if failed else "plain")
-        note = f"on {count(sum(check.rows for check in checks), 'row')}"
+        note = f"on {count(sum(check.rows for check in checks), 'row')}" if checks else "no row fails one"
         parts.tile("Failing checks", str(len(checks)), note, "warn" if checks else "plain")
 
 
-def _stale(outputs: list[OutputStatus]) -> None:
-    if outputs:
-        with parts.card("Stale outputs", f"{len(outputs):,}"):
-            rows = ((o.name, o.workflow, o.reason, "" if o.rows is None else f"{o.rows:,}") for o in outputs)
-            table = parts.table(("Output", "Workflow", "Why", "Rows"), rows, right=[3], page=_ROWS_A_PAGE)
-            parts.link_rows(table, [parts.address("/graph", step=o.name) for o in outputs])
+def _outputs(site: Site, outputs: list[OutputStatus]) -> None:
+    def row(each: OutputStatus) -> tuple[str, ...]:
+        built = times.moment(datetime.fromisoformat(each.built).timestamp(), zone) if each.built else ""
+        rows = "" if each.rows is None else f"{each.rows:,}"
+        return each.name, each.workflow, "stale" if each.stale else "up to date", each.reason, built, rows
+
+    outputs, zone = sorted(outputs, key=lambda each: (not each.stale, each.workflow, each.name)), site.zone
+    with parts.card("Outputs", "the stale ones first" * any(each.stale for each in outputs)):
+        headers = ("Output", "Workflow", "State", "Why", "Built", "Rows")
+        table = parts.table(headers, map(row, outputs), right=[4, 5], page=_ROWS_A_PAGE).props("wrap-cells")
+        parts.link_rows(table, [parts.address("/graph", step=o.name, workflow=o.workflow) for o in outputs])
+        parts.chip_column(table, 2, ["warn" if each.stale else "good" for each in outputs])
+
+
+def _alerts(site: Site, alerts: list[Event]) -> None:
+    if alerts:
+        with parts.card("Alerts", "of the scheduler, in the last 24 hours"):
+            notices.events(alerts, site.zone, page=5)
+
+
+def _recent_alerts(site: Site) -> list[Event]:
+    """A broken project has its own notice, for as long as it is broken."""
+    kinds = [kind for kind in ALERTS if kind != "broken"]
+    return site.journal.events_between(time.time() - 86400, inf, kinds, _EVENTS_SEARCHED)
+
+
+def _orphans(names: list[str]) -> None:
+    if names:
+        with parts.card("Left the project", "forerun prune drops their tables"):
+            ui.label(", ".join(names)).classes("pad mono")
 
 
 def _check(site: Site, check: CheckResult) -> None:
@@ -145,7 +176,8 @@ async def _build(site: Site, query: Mapping[str, str]) -> None:
 
     async def rows() -> list[_Row]:
         coming = await asyncio.to_thread(prospects, site.journal, now := time.time())
-        return [_row(site, each, coming.get(each.name), now) for each in described().workflows]
+        zone = await asyncio.to_thread(lambda: site.zone)
+        return [_row(each, coming.get(each.name), now, zone) for each in described().workflows]
 
     def show(latest: Description | Problem) -> None:
         nonlocal found
@@ -166,8 +198,11 @@ async def _build(site: Site, query: Mapping[str, str]) -> None:
     async def checks() -> list[CheckResult]:
         return [check for workflow in described().workflows for check in workflow.checks]
 
-    async def stale() -> list[OutputStatus]:
-        return [output for workflow in described().workflows for output in workflow.outputs if output.stale]
+    async def outputs() -> list[OutputStatus]:
+        return [output for workflow in described().workflows for output in workflow.outputs]
+
+    async def orphans() -> list[str]:
+        return described().orphans
 
     instead = parts.box("contents")
     with parts.box("page") as body:
@@ -175,7 +210,7 @@ async def _build(site: Site, query: Mapping[str, str]) -> None:
             parts.heading("Overview").classes("large grow")
             _act(site, "")
         tiles = parts.box("contents")
-    await follow(site.watch.described, show)
+    await follow(site.watch.described, show, 0.5)
     with body:
         await live(partial(asyncio.to_thread, _trouble, site), lambda words: words and parts.warning(words))
         await activity.progress(site, "run")
@@ -185,7 +220,9 @@ async def _build(site: Site, query: Mapping[str, str]) -> None:
         await activity.verification(site)
         await live(rows, partial(_workflows, site))
         await live(checks, partial(_checks, site), 0.5)
-        await live(stale, _stale, 0.5)
+        await live(outputs, partial(_outputs, site), 0.5)
+        await live(partial(asyncio.to_thread, _recent_alerts, site), partial(_alerts, site), 5)
+        await live(orphans, _orphans)
 
 
 VIEW = View("/", "Overview", "space_dashboard", _build)

@@ -58,12 +58,13 @@ def _listing(title: str, nothing: str, headers: tuple[str, ...], rows: Sequence[
 
 def _placement(site: Site, report: Explanation) -> None:
     nodes, readers = report.after.nodes, plans.readers_in(report.after)
-    shared = [(n.step, str(readers[n.id]), plans.estimate(n), n.engine) for n in nodes if n.operator == "shared"]
+    stored = (node for node in nodes if node.operator == "shared" and readers[node.id] > 1)
+    shared = [(node.step, str(readers[node.id]), plans.estimate(node), node.engine) for node in stored]
     moves = [(n.step, f"{n.operator} {n.detail}", plans.estimate(n)) for n in nodes if n.operator in ("move", "keep")]
     engines = [
-        (engine, count(len(own), "node"), duration(sum(node.seconds for node in own)))
-        for engine in sorted({node.engine for node in nodes})
-        if (own := [node for node in nodes if node.engine == engine])
+        (engine, count(len(own), "fragment"), duration(sum(each.seconds for each in own)))
+        for engine in sorted({each.engine for each in report.fragments})
+        if (own := [each for each in report.fragments if each.engine == engine])
     ]
     with parts.box("page"):
         _listing("Shared parts", "nothing is worth computing once", ("Step", "Readers", "Rows", "Engine"), shared)

@@ -93,8 +93,6 @@ class Stepper:
             await picture("Optimized", self._report.after)
 
     async def _plan(self, rules: int) -> PlanView:
-        if rules in (0, len(self._report.rewrites)):
-            return self._report.after if rules else self._report.before
         names = tuple(use.rule for use in self._report.rewrites[:rules])
         return await self._site.watch.recall(plan_with, self._options, names)
 
@@ -105,7 +103,7 @@ class Stepper:
             steps = ", ".join(use.steps[:_MOST_STEPS]) + ", …" * (len(use.steps) > _MOST_STEPS)
             ui.label(f"In {steps}" * bool(steps)).classes("muted")
         before, after = await asyncio.gather(self._plan(number - 1), self._plan(number))
-        if svg_cards.cards(before) == svg_cards.cards(after):
+        if before.nodes == after.nodes:
             with caption:
                 ui.label("No node changes here: it shows with a later rewrite, or in the fragments.").classes("muted")
         with parts.box("split"):

@@ -13,18 +13,19 @@ from nicegui import ui
 
 from forerun.schedule.timeline import SLOT_SECONDS, Day, Mark, day_of
 from forerun.show.tables import count, size
-from forerun.store.journal import ALERTS
 from forerun.web import charts, parts, times
-from forerun.web.charts import Options, axis, point, shifted
+from forerun.web.charts import Options, axis, point, shifted, time_axis
 from forerun.web.panels import live
 from forerun.web.site import Site, View
+from forerun.web.views import notices
 
 _MARKS = {
     "early": ("Early run", "circle", charts.BLUE, 9),
     "planned": ("Planned early run", "emptyCircle", charts.BLUE, 9),
     "complete": ("Data complete", "rect", charts.GREY, [2, 22]),
     "published": ("Published", "diamond", charts.GREEN, 13),
-    "deadline": ("Deadline", "triangle", charts.RED, 11),
+    "deadline": ("Deadline", "triangle", charts.AMBER, 11),
+    "trouble": ("Failed or missed", "pin", charts.RED, 18),
 }
 _LANE, _MARGIN, _LANES_TOP = 34, 130, 216
 _ROWS_A_PAGE = 10
@@ -46,7 +47,7 @@ def _timeline(day: Day, zone: tzinfo, now: float) -> None:
 
     lanes, height = {name: at for at, name in enumerate(day.workflows)}, _LANE * len(day.workflows)
     series = [
-        on(0, type="bar", color=charts.AMBER, barWidth=7, data=[slot(t, size(int(n)), n) for t, n in day.arrivals]),
+        on(0, type="bar", color=charts.BLUE, barWidth=7, data=[slot(t, size(int(n)), n) for t, n in day.arrivals]),
         on(1, type="bar", color=charts.GREY, barWidth=7, data=[slot(t, f"{n:.0%}", 100 * n) for t, n in day.loads]),
     ]
     for kind, (name, symbol, colour, extent) in _MARKS.items():
@@ -70,7 +71,7 @@ def _timeline(day: Day, zone: tzinfo, now: float) -> None:
             {"left": _MARGIN, "right": 28, "top": top, "height": tall, "outerBoundsMode": "none"}
             for top, tall in ((52, 70), (144, 54), (_LANES_TOP, height))
         ],
-        xAxis=[axis("time", {"show": at == 2, "formatter": "{HH}:{mm}"}, gridIndex=at, **hours) for at in range(3)],
+        xAxis=[time_axis({"show": at == 2, "formatter": "{HH}:{mm}"}, gridIndex=at, **hours) for at in range(3)],
         yAxis=[
             axis("value", charts.IN_BYTES, minInterval=1, gridIndex=0, name="Arrivals", **named),
             axis("value", {"formatter": "{value}%"}, gridIndex=1, name="Load", max=100, **named),
@@ -82,14 +83,14 @@ def _timeline(day: Day, zone: tzinfo, now: float) -> None:
 
 def _tiles(day: Day) -> None:
     saved, batch = sum(each.saved for each in day.savings), sum(each.batch for each in day.savings)
-    planned, alerts = sum(mark.kind == "planned" for mark in day.marks), [e for e in day.events if e.kind in ALERTS]
-    missed = sum(event.kind == "missed" for event in alerts)
+    planned, missed = sum(mark.kind == "planned" for mark in day.marks), sum(e.kind == "missed" for e in day.alerts)
+    arrived = int(sum(bytes for _, bytes in day.arrivals))
     with parts.box("tiles"):
-        parts.tile("Arrived", size(int(sum(bytes for _, bytes in day.arrivals))), "in the scheduled workflows' sources")
+        parts.tile("Arrived", size(arrived) if arrived else "nothing", "in the scheduled workflows' sources")
         parts.tile("Early runs", f"{day.early_runs:,}", f"{planned} more planned")
         note = f"of about {times.span(batch)} of waiting" if day.savings else "no run came after early runs"
         parts.tile("Saved against batch", times.span(saved) if saved else "none", note, "good" if saved else "plain")
-        parts.tile("Missed deadlines", str(missed), count(len(alerts), "alert"), "bad" if missed else "plain")
+        parts.tile("Missed deadlines", str(missed), count(len(day.alerts), "alert"), "bad" if missed else "plain")
 
 
 def _draw(zone: tzinfo, found: tuple[Day | None, float]) -> None:
@@ -116,10 +117,7 @@ def _draw(zone: tzinfo, found: tuple[Day | None, float]) -> None:
             parts.table(headers, rows, right=range(2, 7), page=_ROWS_A_PAGE)
     if day.events:
         with parts.card("Events"):
-            told = (
-                (times.moment(e.at, zone, True), e.workflow, e.kind.replace("_", " "), e.message) for e in day.events
-            )
-            parts.table(("Time", "Workflow", "Event", "Message"), told, page=_ROWS_A_PAGE).classes("messages")
+            notices.events(day.events, zone)
 
 
 async def _build(site: Site, query: Mapping[str, str]) -> None:

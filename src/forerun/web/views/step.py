@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +18,7 @@ from forerun.web.panels import Panel
 from forerun.web.site import Site
 from forerun.web.views.notices import STATE_TONES
 
-_MOST_LINES = 200
+_MOST_LINES, _MOST_NEIGHBOURS = 200, 8
 
 
 @dataclass
@@ -34,6 +34,17 @@ class Choice:
     """Set where only what the step reads and feeds is drawn."""
 
 
+def _neighbours(title: str, names: Sequence[str], pick: Callable[[str], None]) -> None:
+    if names:
+        with parts.box("line neighbours"):
+            ui.label(title).classes("muted")
+            for name in names[:_MOST_NEIGHBOURS]:
+                with parts.box("bare-button", "button").on("click", partial(pick, name)):
+                    ui.label(name)
+            if len(names) > _MOST_NEIGHBOURS:
+                ui.label(f"and {len(names) - _MOST_NEIGHBOURS:,} more").classes("muted")
+
+
 class StepSide:
     """`changed` is told of each change to `choice`, with the lineage that is shown, if one is."""
 
@@ -41,12 +52,12 @@ class StepSide:
         self._site, self._part, self._choice, self._changed = site, part, choice, changed
         self._workflow = choice.workflow if choice.workflow in part.workflows else next(iter(part.workflows), "")
 
-    def build(self, close: Callable[[], None]) -> None:
+    def build(self, readers: Sequence[str], pick: Callable[[str], None]) -> None:
         part, choice = self._part, self._choice
         self._tabs = {"code": self._code, "columns": self._columns, "rows": self._rows, "metadata": self._metadata}
         if part.kind == "source":
             del self._tabs["code"]
-        with parts.box("pad"):
+        with parts.box("pad stack snug"):
             with parts.box("line"):
                 parts.heading(part.name).classes("large clip")
                 parts.chip(part.kind, "accent")
@@ -57,9 +68,13 @@ class StepSide:
                     ui.link("Edit", parts.address("/design", step=part.name))
                 if part.kind == "output":
                     ui.link("Plan", parts.address("/plan", output=part.name, workflow=self._workflow))
-                parts.icon_button("close", "Close", close).props("aria-keyshortcuts=Escape")
+                parts.icon_button("close", "Close", lambda: pick("")).props("aria-keyshortcuts=Escape")
             used = f"in workflow {self._workflow}" if self._workflow else "no output needs it"
             ui.label(" · ".join(filter(None, [part.path, used, count(part.rows, "row")]))).classes("muted")
+            if part.reason:
+                ui.label(part.reason).classes("warn toned")
+            _neighbours("Reads", part.inputs, pick)
+            _neighbours("Read by", readers, pick)
         first = choice.tab if choice.tab in self._tabs else next(iter(self._tabs))
         parts.tabs(self._tabs, first, self._open)
         self._panel = Panel()
@@ -72,7 +87,7 @@ class StepSide:
 
     async def _code(self) -> None:
         if found := await self._site.ask(inspecting.code, self._site.root, self._part.name):
-            parts.code(found.text, found.language)
+            parts.code(found.text, found.language).classes("wrapped")
 
     async def _metadata(self) -> None:
         parts.tree(await self._site.ask(inspecting.metadata, self._site.root, self._part.name))
