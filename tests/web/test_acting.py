@@ -89,13 +89,12 @@ def test_a_read_only_page_follows_the_folder_and_shows_no_button_and_no_secret(f
         page.get_by_role("link", name="Plan").click()
         expect(region(page, "Optimized")).to_be_visible()
         expect(page.get_by_text(re.compile("Measure|Designer"))).to_have_count(0)
-        page.goto("/design")
-        expect(page.get_by_text("There is no such view")).to_be_visible()
 
         folder.steps(total="select sum(amount) from sales")
         folder.toml(
             '[engines.shop]\ntype = "postgres"\nurl = "${SHOP_URL}"\n[sources.sales]\nengine = "shop"\ntable = "t"'
         )
-        page.goto("/plan")
         expect(page.get_by_role("alert").filter(has_text="shop")).to_be_visible()
         assert "s3cret" not in page.content()
+        page.goto("/design")
+        expect(page.get_by_text("There is no such view")).to_be_visible()

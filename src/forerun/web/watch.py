@@ -45,6 +45,11 @@ class Watch:
         assert self.latest is not None
         return self.latest
 
+    @property
+    def edition(self) -> str:
+        """Changes once `latest` follows an edit."""
+        return self._stamp[0]
+
     def _look(self) -> tuple[str, str]:
         return signature_of(self._root, ()), file_version(History(self._root / STATE_FOLDER).path)
 
@@ -66,7 +71,8 @@ class Watch:
 
     async def recall(self, function: Callable[..., T], *args: object) -> T:
         """As `ask`, but the answer is kept for as long as the project, its runs and what is stale stay the same."""
-        key = repr((function.__module__, function.__name__, args))
+        signature = await asyncio.to_thread(signature_of, self._root, ())
+        key = repr((signature, function.__module__, function.__name__, args))
         known = self._answers.pop(key, None)
         if not known or (known.done() and (known.cancelled() or known.exception())):
             known = asyncio.create_task(self._workers.ask(function, self._root, *args))

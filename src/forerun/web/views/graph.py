@@ -31,6 +31,7 @@ class _Explorer:
     def __init__(self, site: Site, choice: Choice) -> None:
         self._site, self._choice = site, choice
         self._parts: dict[str, Part] = {}
+        self._edition = ""
         self._drawn: list[str] = []
         self._matches: list[str] = []
         self._instead = parts.box("contents")
@@ -51,11 +52,13 @@ class _Explorer:
             self._tally = ui.label().classes("muted grow clip")
             legend("source", "step", "python", "output")
 
-    def show(self, found: Description | Problem) -> None:
-        self._body.set_visibility(isinstance(found, Description))
+    def show(self, found: Description | Problem, edition: str) -> None:
+        self._body.set_visibility(isinstance(found, Description) and bool(found.parts))
         with self._instead.clear():
             if isinstance(found, Problem):
                 return notices.no_project(self._site, found)
+            if not found.parts:
+                return notices.nothing_yet(self._site)
         choice, before = self._choice, self._parts.get(self._choice.step)
         self._parts = {part.name: part for part in found.parts}
         choice.step = next((name for name in self._parts if name.lower() == choice.step.lower()), "")
@@ -64,7 +67,8 @@ class _Explorer:
         self._workflows.set_options(names, value=choice.workflow)
         self._workflows.set_visibility(len(found.workflows) > 1)
         self._draw()
-        if not before or before != self._parts.get(choice.step):
+        if edition != self._edition or before != self._parts.get(choice.step):
+            self._edition = edition
             self._open_side()
         return None
 
@@ -144,7 +148,12 @@ class _Explorer:
 async def _build(site: Site, query: Mapping[str, str]) -> None:
     await site.watch.described()
     choice = Choice(**{field.name: query.get(field.name, "") for field in fields(Choice)})
-    await follow(site.watch.described, _Explorer(site, choice).show)
+    explorer = _Explorer(site, choice)
+
+    async def latest() -> tuple[Description | Problem, str]:
+        return await site.watch.described(), site.watch.edition
+
+    await follow(latest, lambda found: explorer.show(*found))
 
 
 VIEW = View("/graph", "Graph", "account_tree", _build)

@@ -13,7 +13,7 @@ from forerun.run.reports import Explanation, FragmentView, Problem
 from forerun.show import plans
 from forerun.show.tables import count, duration
 from forerun.web import parts
-from forerun.web.panels import Panel
+from forerun.web.panels import Panel, live
 from forerun.web.site import Site, View
 from forerun.web.views import notices
 from forerun.web.views.rewrites import Stepper, picture
@@ -87,8 +87,9 @@ async def _strategies(report: Explanation) -> None:
 
 
 class _Planner:
-    def __init__(self, site: Site, found: Description, query: Mapping[str, str]) -> None:
-        self._site, self._found = site, found
+    def __init__(self, site: Site, found: Description, query: dict[str, str]) -> None:
+        """It keeps `query` up to date."""
+        self._site, self._found, self._query = site, found, query
         self._tab, self._rewrite = query.get("tab", ""), parts.number(query, "rewrite")
         self._workflow, self._is_measured = query.get("workflow", ""), False
         self._workflow *= any(each.name == self._workflow for each in found.workflows)
@@ -121,6 +122,7 @@ class _Planner:
 
     def _remember(self) -> None:
         at = {"workflow": self._workflow, "output": self._output, "tab": self._tab, "rewrite": self._rewrite or None}
+        self._query.update({name: str(value or "") for name, value in at.items()})
         parts.remember("/plan", **at)
 
     def _open(self, tab: str) -> None:
@@ -167,12 +169,21 @@ class _Planner:
 
 
 async def _build(site: Site, query: Mapping[str, str]) -> None:
-    if isinstance(found := await site.watch.described(), Problem):
-        notices.no_project(site, found)
-    elif not any(workflow.outputs for workflow in found.workflows):
-        notices.nothing_yet(site)
-    else:
-        _Planner(site, found, query).build()
+    chosen = dict(query)
+
+    async def edition() -> str:
+        await site.watch.described()
+        return site.watch.edition
+
+    def draw(_: str) -> None:
+        if isinstance(found := site.watch.latest, Problem):
+            notices.no_project(site, found)
+        elif found and any(workflow.outputs for workflow in found.workflows):
+            _Planner(site, found, chosen).build()
+        else:
+            notices.nothing_yet(site)
+
+    await live(edition, draw)
 
 
 VIEW = View("/plan", "Plan", "alt_route", _build)
