@@ -2,6 +2,7 @@
 
 from math import nan
 
+import duckdb
 import oracle
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -146,3 +147,13 @@ def test_a_nan_counts_though_the_bounds_in_a_parquet_footer_leave_it_out(folder,
     ]:
         folder.steps(out=f"select {select}").run()
         assert folder.rows("out") == [(value,)], select
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_columns_that_differ_in_the_case_of_a_greek_letter_are_two(folder, ending):
+    duckdb.sql(f"copy (select 1::bigint as Δ, 2::bigint as δ) to '{folder.root}/data/steps.{ending}'")
+    folder.write(
+        "steps/code.py", "import forerun as fr, pyarrow\n@fr.operator\ndef out(rises: pyarrow.Table): return rises"
+    )
+    folder.steps(rises="from steps where δ > Δ").run()
+    assert folder.contents("out") == ([("Δ", "BIGINT"), ("δ", "BIGINT")], [(1, 2)])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from forerun.api.session import current, mistake
 from forerun.plan import algebra, types
 from forerun.plan.expressions import Expr, cast, substitute
+from forerun.plan.names import folded
 from forerun.plan.nodes import Project, Query, Scan
 from forerun.plan.terms import Axis, Origin, Term
 from forerun.plan.traverse import walk
@@ -32,9 +33,9 @@ GROUP BY 1"""
 
 def _expression(table: Table, text: str) -> tuple[str, Expr]:
     """Its name, and its value over the table's own columns."""
-    query, names = table.forms.query, [name.lower() for name in table.columns]
-    if text.lower() in names or text.isidentifier():
-        at = names.index(table.column(text).lower())
+    query, names = table.forms.query, [folded(name) for name in table.columns]
+    if folded(text) in names or text.isidentifier():
+        at = names.index(folded(table.column(text)))
         return query.names[at], query.node.columns[at]
     alone = Query(Scan("matrix columns", "", query.schema), query.names)
     found = table.session.select(f"SELECT {text}\nFROM t", {"t": table.forms._replace(query=alone)}).query
@@ -103,7 +104,7 @@ def _with_known_width(term: Term) -> Term:
 
 
 def _can_name(names: Sequence[str], term: Term) -> bool:
-    return len(names) == term.width == len({name.lower() for name in names} - {"row"})
+    return len(names) == term.width == len({folded(name) for name in names} - {"row"})
 
 
 def _lowered(term: Term, names: Sequence[str] | None = None) -> Table:

@@ -11,6 +11,7 @@ from forerun.api.session import mistake
 from forerun.errors import did_you_mean
 from forerun.frames import caller
 from forerun.plan import algebra
+from forerun.plan.names import folded
 from forerun.plan.terms import ONE, Axis, Term, shown
 
 
@@ -47,7 +48,7 @@ def _place_of(name: object, along: Axis, kind: str) -> int:
     if name in names:
         return names.index(name)
     for at, own in enumerate(names):
-        if own.lower() == str(name).lower():
+        if folded(own) == folded(str(name)):
             return at
     raise mistake(f'the matrix has no {kind} named "{name}"', did_you_mean(str(name), names))
 

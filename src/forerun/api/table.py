@@ -10,6 +10,7 @@ from forerun.api import conversions
 from forerun.api.results import Fetchable
 from forerun.api.session import Forms, Session, current, mistake
 from forerun.errors import did_you_mean
+from forerun.plan.names import folded
 from forerun.sql import quoting
 
 if TYPE_CHECKING:
@@ -63,17 +64,17 @@ class Table(Fetchable):
 
     def column(self, name: str) -> str:
         """The name of a column, as the table spells it."""
-        if found := next((own for own in self.columns if own.lower() == name.lower()), None):
+        if found := next((own for own in self.columns if folded(own) == folded(name)), None):
             return found
         hints = [did_you_mean(name, self.columns), f"{self._name} has: {', '.join(self.columns)}"]
         raise mistake(f'no column named "{name}"', "\n".join(filter(None, hints)))
 
     def _values(self, texts: Iterable[Texts], named: Mapping[str, str]) -> list[str]:
         """A column's name needs no quotes, whatever it holds."""
-        own = {name.lower() for name in self.columns}
+        own = {folded(name) for name in self.columns}
         given = listed([*texts, *named.values()])
         # The line break ends a comment.
-        values = [quoting.name(text) if text.lower() in own else f"{text}\n" for text in given]
+        values = [quoting.name(text) if folded(text) in own else f"{text}\n" for text in given]
         labels = [""] * (len(values) - len(named)) + [f" AS {quoting.name(name)}" for name in named]
         return [value + label for value, label in zip(values, labels, strict=True)]
 
@@ -105,9 +106,9 @@ class Table(Fetchable):
 
     def with_columns(self, **named: str) -> Table:
         """Adds columns, or replaces those of the same names."""
-        own = {name.lower() for name in self.columns}
-        changed = self._values((), {name: text for name, text in named.items() if name.lower() in own})
-        added = self._values((), {name: text for name, text in named.items() if name.lower() not in own})
+        own = {folded(name) for name in self.columns}
+        changed = self._values((), {name: text for name, text in named.items() if folded(name) in own})
+        added = self._values((), {name: text for name, text in named.items() if folded(name) not in own})
         kept = f"* REPLACE ({', '.join(changed)})" if changed else "*"
         return self._next(", ".join([kept, *added]))
 
@@ -120,7 +121,7 @@ class Table(Fetchable):
         """From old names to new ones: `rename(amount="gross")`."""
         new = {self.column(old): name for old, name in {**(names or {}), **more}.items()}
         names_after = [new.get(old, old) for old in self.columns]
-        if len({name.lower() for name in names_after}) < len(names_after):
+        if len({folded(name) for name in names_after}) < len(names_after):
             raise mistake("two columns would have one name", ", ".join(names_after))
         pairs = zip(self.columns, names_after, strict=True)
         return self._next(", ".join(f"{quoting.name(old)} AS {quoting.name(name)}" for old, name in pairs))
@@ -151,10 +152,10 @@ class Table(Fetchable):
         if how not in _JOINS or (how == "cross") == bool(on):
             raise mistake(f"a join needs on=, and how= one of: {', '.join(_JOINS)}", "only a cross join has no on=")
         left, right = (self._name, other._name) if self._name.lower() != other._name.lower() else ("l", "r")
-        keys, own = listed([on]), {name.lower() for name in (*self.columns, *other.columns)}
+        keys, own = listed([on]), {folded(name) for name in (*self.columns, *other.columns)}
         if not keys:
             link = ""
-        elif all(key.lower() in own or key.isidentifier() for key in keys):
+        elif all(folded(key) in own or key.isidentifier() for key in keys):
             link = f"USING ({', '.join(quoting.name(self.column(other.column(key))) for key in keys)})"
         else:
             link = f"ON {self._all_of(keys)}"

@@ -11,6 +11,7 @@ from numbers import Integral, Real
 
 from forerun.api.session import mistake
 from forerun.api.table import Table
+from forerun.plan.names import folded
 from forerun.sql import quoting
 
 _PACKAGES = {"sklearn": "scikit-learn"}
@@ -87,12 +88,12 @@ def typed(table: Table, name: str, value: object, kind: str, *types: str) -> str
 
 def made_by(operator: str, table: Table, name: str, *columns: str) -> None:
     """Two inputs are easily swapped."""
-    if not {column.lower() for column in columns} <= {own.lower() for own in table.columns}:
+    if not {folded(column) for column in columns} <= {folded(own) for own in table.columns}:
         hint = f"it needs the columns {', '.join(columns)}, and has: {', '.join(table.columns)}"
         raise mistake(f"the second input, {name}, must come from {operator}", hint)
 
 
 def distinct(kept: Sequence[str], *added: str) -> None:
     """Columns that go into a result beside those that the operator names."""
-    for name in (name for name in kept if name.lower() in added):
-        raise mistake(f'the result has a column "{name.lower()}" of its own', f'rename "{name}" in an earlier step')
+    for name in (name for name in kept if folded(name) in added):
+        raise mistake(f'the result has a column "{folded(name)}" of its own', f'rename "{name}" in an earlier step')

@@ -22,6 +22,7 @@ from forerun.library.features import (
     stacked,
 )
 from forerun.library.metadata import FEATURES, INTO, SEED, described
+from forerun.plan.names import folded
 from forerun.sql import quoting
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def kmeans(
     ```
     """
     values, into = coordinates(rows, arguments.names(rows, "columns", columns)), arguments.new_column(into)
-    arguments.distinct(list(values), into.lower())
+    arguments.distinct(list(values), folded(into))
     settings = len(values), arguments.whole("k", k), arguments.whole("starts", starts), arguments.seeded(seed)
     arguments.require("sklearn", "kmeans")
     points = rows.filter(complete(values.values())).select(point=f"[{', '.join(values.values())}]")

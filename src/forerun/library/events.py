@@ -11,6 +11,7 @@ from forerun.api.table import Table, sql
 from forerun.library import arguments
 from forerun.library.features import NUMBERS
 from forerun.library.metadata import described
+from forerun.plan.names import folded
 from forerun.sql import quoting
 
 _TIME = "the column of timestamps"
@@ -93,7 +94,7 @@ def peak_detection(
     keys = arguments.names(events, "by", by, least=0)
     own = ("weekday", "hour", "typical", "deviation", "hours")
     arguments.made_by("distribution_computation", distribution, "distribution", *own[:3])
-    if (theirs := {name.lower() for name in distribution.columns}.difference(own)) != {key.lower() for key in keys}:
+    if (theirs := {folded(name) for name in distribution.columns}.difference(own)) != {folded(key) for key in keys}:
         raise mistake(
             "by must be the same as for the distribution", f"that is by: {', '.join(sorted(theirs)) or 'nothing'}"
         )

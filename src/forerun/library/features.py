@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from forerun.api.session import mistake
 from forerun.api.table import Table, sql
+from forerun.plan.names import folded
 from forerun.sql import quoting
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def coordinates(table: Table, columns: Sequence[str]) -> dict[str, str]:
         else:
             hint = "give it a size, as in ::DOUBLE[3]" if type.endswith("[]") else "leave it out, or make it a number"
             raise mistake(f'columns must hold numbers, but "{column}" is {type}', hint)
-    if len({name.lower() for name, _ in found}) < len(found):
+    if len({folded(name) for name, _ in found}) < len(found):
         raise mistake("a column has the name that an entry of an array would get", "rename it in an earlier step")
     return dict(found)
 
@@ -72,8 +73,8 @@ def beside(rows: Table, values: Collection[str], model: Table) -> Table:
 
 def finished(working: Table, rows: Table, **added: str) -> Table:
     """The columns of `rows` and the `added` ones, which replace any of their names."""
-    replaced = {name.lower() for name in added}
-    values = [quoting.name(name) for name in rows.columns if name.lower() not in replaced]
+    replaced = {folded(name) for name in added}
+    values = [quoting.name(name) for name in rows.columns if folded(name) not in replaced]
     values += [f"{value} AS {quoting.name(name)}" for name, value in added.items()]
     return sql(f"SELECT {', '.join(values)} FROM t", t=working)
 

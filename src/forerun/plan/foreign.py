@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forerun.plan.expressions import Call, Expr, parts_of
+from forerun.plan.names import folded
 from forerun.plan.nodes import Node
 from forerun.plan.terms import Term
 from forerun.plan.traverse import walk
@@ -66,8 +67,8 @@ class Traits(NamedTuple):
 
 def positions(names: Sequence[str], wanted: Iterable[str]) -> list[int]:
     """Of those that are there, whatever their letter case."""
-    places = {name.lower(): index for index, name in enumerate(names)}
-    return [places[name.lower()] for name in wanted if name.lower() in places]
+    places = {folded(name): index for index, name in enumerate(names)}
+    return [places[folded(name)] for name in wanted if folded(name) in places]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from forerun.errors import did_you_mean
+from forerun.plan.names import folded
 from forerun.project.definition import Definition, Source
 from forerun.sql import quoting
 
@@ -14,7 +15,7 @@ def latest_rows(project: Definition, source: Source, columns: Sequence[str]) -> 
     spec = source.spec
     assert spec.order_by is not None
     for name in (*spec.key, spec.order_by):
-        if name.lower() not in map(str.lower, columns):
+        if folded(name) not in map(folded, columns):
             hint = did_you_mean(name, columns) or f"it has: {', '.join(columns)}"
             raise project.config.error(
                 f'source "{source.name}" has no column "{name}"', "sources", source.name, name, hint=hint

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from forerun.errors import Place
+from forerun.plan.names import folded
 from forerun.project.config import Check, Config
 from forerun.sql import quoting
 
@@ -64,9 +65,9 @@ def validate(config: Config, step: str, checks: Sequence[Check]) -> None:
         if bool(check.set) != (check.on_fail == "mend"):
             hint = 'write on_fail = "mend", set = { column = "SQL for its new value" }'
             raise config.error("set and mend go together", *keys, "set" if check.set else "mend", hint=hint)
-        if (label := label_of(check)).lower() in labels:
+        if folded(label := label_of(check)) in labels:
             raise config.error(f"the check {label} is there twice", *keys)
-        labels.add(label.lower())
+        labels.add(folded(label))
 
 
 class _Layers:
@@ -136,7 +137,7 @@ def passing_rows(checks: Sequence[Check], step: str, table: str) -> str:
 def failing_rows(checks: Sequence[Check], step: str, table: str) -> str:
     """The rows of `table` that fail any check, as they were before mending, with a column for each outcome."""
     layers = _Layers(step, table)
-    mended = {name.lower(): quoting.name(name) for check in checks for name in check.set}
+    mended = {folded(name): quoting.name(name) for check in checks for name in check.set}
     originals = {column: quoting.name(f"forerun original {at}") for at, column in enumerate(mended.values())}
     if originals:
         layers.add(f"*, {_as(originals.items())}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from forerun.plan.names import folded
 from forerun.plan.types import VARCHAR
 from forerun.project.definition import Source
 from forerun.project.sources.readings import Reading, convert_declared
@@ -12,7 +13,7 @@ def as_declared(source: Source, column: str, have: str, want: str) -> str:
     """`column` has the type `have`."""
     value = quoting.name(column)
     typed = f"CAST({value} AS {want})"
-    if want == VARCHAR or column.lower() not in map(str.lower, source.spec.columns):
+    if want == VARCHAR or folded(column) not in map(folded, source.spec.columns):
         return typed
     if have == VARCHAR:
         typed = convert_declared(value, Reading(want), source.spec)

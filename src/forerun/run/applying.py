@@ -21,6 +21,7 @@ from forerun.optimize.rules.reduction import Reducer
 from forerun.plan import functions
 from forerun.plan.expressions import Literal, test
 from forerun.plan.foreign import Apply, Schema, positions
+from forerun.plan.names import folded
 from forerun.plan.nodes import Limit, Node, Query, filtered, projected
 from forerun.plan.traverse import stamp
 from forerun.plan.types import INTEGER
@@ -65,15 +66,15 @@ def _check_columns(operator: Operator, node: Apply) -> None:
 
 def _outputs(node: Apply, rows: Node) -> list[Query]:
     """A partition's column that comes back unchanged is read from the node's keys, where filters can pass it."""
-    changed = {name.lower() for name in node.traits.generates or ()}
+    changed = {folded(name) for name in node.traits.generates or ()}
     keys = {
-        name.lower(): rows.columns[at] for at, name in enumerate(node.traits.partition) if name.lower() not in changed
+        folded(name): rows.columns[at] for at, name in enumerate(node.traits.partition) if folded(name) not in changed
     }
     queries = []
     for output, schema in enumerate(node.outputs):
         own = [test("=", rows.columns[-1], Literal(INTEGER, str(output)))] if len(node.outputs) > 1 else []
         values = [
-            key if (key := keys.get(name.lower())) and key.type == type else rows.columns[at]
+            key if (key := keys.get(folded(name))) and key.type == type else rows.columns[at]
             for at, (name, type) in enumerate(schema, node.start(output))
         ]
         names = tuple(name for name, _ in schema)

@@ -12,6 +12,7 @@ from forerun.cost.statistics import Relation, Statistics
 from forerun.engines.duckdb import scratch_table
 from forerun.engines.protocol import QueryFailed, Remote
 from forerun.plan.moves import LOCAL
+from forerun.plan.names import folded
 from forerun.plan.nodes import Query, Scan
 from forerun.plan.traverse import walk
 from forerun.project.change_log import latest_rows
@@ -137,14 +138,14 @@ class Relations:
         return self._declared(self._cast(query, declared_types(source), source), source)
 
     def _cast(self, query: Query, types: Mapping[str, str], source: Source) -> Query:
-        found = {name.lower(): type for name, type in query.schema}
-        if unknown := next((name for name in types if name.lower() not in found), None):
+        found = {folded(name): type for name, type in query.schema}
+        if unknown := next((name for name in types if folded(name) not in found), None):
             message, hint = f'source {source.name} has no column named "{unknown}"', f"it has: {', '.join(query.names)}"
             raise self.context.project.config.error(message, "sources", source.name, "columns", hint=hint)
         casts = ", ".join(
-            f"{as_declared(source, name, found[name.lower()], type)} AS {quoting.name(name)}"
+            f"{as_declared(source, name, found[folded(name)], type)} AS {quoting.name(name)}"
             for name, type in types.items()
-            if found[name.lower()] != type
+            if found[folded(name)] != type
         )
         if not casts:
             return query

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from forerun.errors import ProjectError, did_you_mean
 from forerun.plan.lineage import origins
+from forerun.plan.names import folded
 from forerun.plan.nodes import Node, Scan
 from forerun.plan.traverse import walk
 from forerun.run.checking import lift_everything
@@ -69,7 +70,7 @@ def lineage(context: Context, column: str) -> Lineage:
     name_of = context.project.name_of
     queries = [(own_name(name_of(key)), query) for lifter in lifters for key, query in lifter.queries.items()]
     columns = [f"{table}.{name}" for table, query in queries for name in query.names]
-    start = next((name for name in columns if name.lower() == column.lower()), None)
+    start = next((name for name in columns if folded(name) == folded(column)), None)
     if start is None:
         raise ProjectError(
             f'no column named "{column}"', hint=did_you_mean(column, columns) or "write it as step.column"

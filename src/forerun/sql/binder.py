@@ -11,6 +11,7 @@ import duckdb
 import msgspec
 
 from forerun.errors import ForerunError, Place, ProjectError, did_you_mean
+from forerun.plan.names import folded
 from forerun.plan.nodes import Node, Opaque, Query, Scan
 from forerun.plan.traverse import everything, replaced, stamp
 from forerun.sql import quoting
@@ -235,10 +236,10 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
     result = []
     for name in names:
         chosen = name
-        while chosen.lower() in next_number:
-            chosen = f"{name}_{next_number[name.lower()]}"
-            next_number[name.lower()] += chosen.lower() in next_number
-        next_number[name.lower()] = next_number.get(name.lower(), 0) + 1
-        next_number.setdefault(chosen.lower(), 1)
+        while folded(chosen) in next_number:
+            chosen = f"{name}_{next_number[folded(name)]}"
+            next_number[folded(name)] += folded(chosen) in next_number
+        next_number[folded(name)] = next_number.get(folded(name), 0) + 1
+        next_number.setdefault(folded(chosen), 1)
         result.append(chosen)
     return tuple(result)

@@ -11,6 +11,7 @@ from forerun.engines.postgres.columns import Attribute, Column, column
 from forerun.engines.postgres.session import Refused, Session
 from forerun.engines.protocol import EngineError, Remote
 from forerun.errors import did_you_mean
+from forerun.plan.names import folded
 from forerun.sql import quoting
 
 _SAMPLED_PAGES = 300
@@ -149,19 +150,19 @@ def _describe(session: Session, table: str, written: str, declared: Mapping[str,
 
 
 def _columns(attributes: list[Attribute], what: str, name: str, declared: Mapping[str, str]) -> tuple[Column, ...]:
-    names = [attribute.name.lower() for attribute in attributes]
-    wanted = {key.lower(): type for key, type in declared.items()}
+    names = [folded(attribute.name) for attribute in attributes]
+    wanted = {folded(key): type for key, type in declared.items()}
     if not names:
         raise EngineError(f"{what} has no columns")
     if twice := next((each for each in names if names.count(each) > 1), None):
         hint = "DuckDB ignores case: read it through a view that renames one"
         raise EngineError(f'{what} has two columns named "{twice}" but for their case', hint=hint)
-    if unknown := next((key for key in declared if key.lower() not in names), None):
+    if unknown := next((key for key in declared if folded(key) not in names), None):
         hint = f"it has: {', '.join(attribute.name for attribute in attributes)}"
         raise EngineError(f'{what} has no column named "{unknown}"', hint=hint)
     columns = []
     for attribute in attributes:
-        type = wanted.get(attribute.name.lower())
+        type = wanted.get(folded(attribute.name))
         if not (read := column(attribute, name, type)):
             hint = "any column can be varchar, and an exact number a double, a decimal or an integer; or cast in a step"
             raise EngineError(f'column "{attribute.name}" of {what} cannot be read as {type}', hint=hint)

@@ -19,6 +19,7 @@ from forerun.errors import Place
 from forerun.frames import CodeFailed, Misguessed, blamed
 from forerun.plan import types
 from forerun.plan.foreign import Apply, Schema, positions
+from forerun.plan.names import folded
 from forerun.sql import quoting
 from forerun.sql.binder import schema_of
 from forerun.sql.diagnostics import Complaint
@@ -59,7 +60,7 @@ class Application:
         self._partitions = Partitions(engine, node, body.kinds, selects, stack)
         self._connection = stack.enter_context(engine.working())
         self._given = {
-            name.lower(): type
+            folded(name): type
             for names, rows in reversed(list(zip(node.names, node.inputs, strict=True)))
             for name, type in zip(names, rows.types, strict=True)
         }
@@ -96,7 +97,7 @@ class Application:
         try:
             tables = list(dataframes.to_tables(filled))
             for names in (shapes := dict.fromkeys(tuple(table.column_names) for table in tables)):
-                if len({name.lower() for name in names}) < len(names):
+                if len({folded(name) for name in names}) < len(names):
                     raise self._wrong("gives two columns of one name", f"it gives: {', '.join(names)}")
             if len(set(map(frozenset, shapes))) > 1:
                 hint = "\n".join(f"({', '.join(names)})" for names in list(shapes)[:2])
@@ -117,24 +118,24 @@ class Application:
             self._connection.execute(f"CREATE OR REPLACE TEMP TABLE arrived AS FROM {INCOMING}")
         except (duckdb.NotImplementedException, duckdb.InvalidInputException) as error:
             raise self._wrong("gives a column that SQL has no type for", Complaint.of(error).message) from None
-        declared = {name.lower(): type for name, type in self._body.declared[output]}
+        declared = {folded(name): type for name, type in self._body.declared[output]}
         found = [(name, type) for name, type in schema_of(self._connection, "arrived") if name != _NUMBER]
         if len(rows):
-            self._check_names([name.lower() for name, _ in found], output)
+            self._check_names([folded(name) for name, _ in found], output)
         return tuple(
-            (name, self._type(name, type, declared.get(name.lower()), pa.types.is_null(field.type)))
+            (name, self._type(name, type, declared.get(folded(name)), pa.types.is_null(field.type)))
             for (name, type), field in zip(found, rows.schema, strict=False)
         )
 
     def _check_names(self, names: Sequence[str], output: int) -> None:
         node, body, given = self._node, self._body, ", ".join(names)
         if body.declares_all:
-            wanted = [name.lower() for name, _ in (node.outputs or body.declared)[output]]
+            wanted = [folded(name) for name, _ in (node.outputs or body.declared)[output]]
             if set(names) != set(wanted):
                 raise self._wrong(f"gives the columns ({given}), but declares ({', '.join(wanted)})")
         elif len(body.outputs) == 1:
             for name in node.traits.generates or ():
-                if name.lower() not in names:
+                if folded(name) not in names:
                     raise self._wrong(f'declares that it generates "{name}", but gives ({given})')
 
     def _type(self, name: str, type: str, declared: str | None, is_blank: bool) -> str:
@@ -143,7 +144,7 @@ class Application:
             if not self._converts(name, type, declared):
                 raise self._wrong(f'declares "{name}" as {declared}, but gives {type} values that are not')
             return declared
-        was = self._given.get(name.lower(), "")
+        was = self._given.get(folded(name), "")
         if is_blank:
             return was or types.VARCHAR
         return was if dataframes.may_have_been(type, was) and self._converts(name, type, was) else type

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from forerun.errors import ProjectError
+from forerun.plan.names import folded
 from forerun.project.sources import kinds, readings
 from forerun.project.sources.kinds import Kind
 from forerun.project.sources.raw import Job
@@ -30,7 +31,7 @@ def keys_of(job: Job, path: str) -> dict[str, str | None]:
 def key_type(job: Job, key: str, paths: Mapping[str, str]) -> str:
     """The type of a key, from all its values; `paths` has a file for each."""
     values = f"(SELECT unnest([{', '.join(map(quoting.string, paths))}]::VARCHAR[]) AS text)"
-    if type_ := job.declared.get(key.lower()):
+    if type_ := job.declared.get(folded(key)):
         typed = readings.convert_declared("text", Reading(type_), job.spec)
         for (value,) in job.connection.execute(f"FROM {values} WHERE ({typed}) IS NULL LIMIT 1").fetchall():
             message = f'"{value}" in column "{key}" does not fit its declared type {type_}'

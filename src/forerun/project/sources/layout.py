@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from forerun import limits
 from forerun.errors import ProjectError
+from forerun.plan.names import folded
 from forerun.project.sources.raw import Job, RawColumn
 from forerun.sql import quoting
 
@@ -163,9 +164,9 @@ def _columns(cells: Sequence[str]) -> tuple[RawColumn, ...]:
             unicodedata.normalize("NFC", cell.replace("\0", "")) or f"column{index:0{len(str(len(cells) - 1))}}"
         )
         repeats = 0
-        while name.lower() in taken:
+        while folded(name) in taken:
             repeats += 1
             name = f"{wanted}_{repeats}"
-        taken.add(name.lower())
+        taken.add(folded(name))
         columns.append(RawColumn(name, named=bool(cell)))
     return tuple(columns)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from forerun import limits
 from forerun.errors import Place, ProjectError, RunError
+from forerun.plan.names import folded
 from forerun.project.sources import folders, manifest, parquet, parsing, raw, schema, widening, writers
 from forerun.project.sources.data import Part, SourceData
 from forerun.project.sources.listing import SourceFile, file_format, shown
@@ -48,7 +49,7 @@ def load(
     known = manifest.read(folder, settings)
     if not known.columns or [entry.file for entry in known.entries] != list(files):
         _check_options(connection, name, spec)
-        declared = {key.lower(): widening.declared(connection, name, key, text) for key, text in spec.columns.items()}
+        declared = {folded(key): widening.declared(connection, name, key, text) for key, text in spec.columns.items()}
         try:
             connection.execute("SET SESSION errors_as_json = false")  # a reader's errors are told apart by their text
             folder.mkdir(parents=True, exist_ok=True)
@@ -89,12 +90,12 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _parts(known: Manifest, folder: Path) -> tuple[Part, ...]:
-    names = [name.lower() for name, _ in known.columns]
+    names = [folded(name) for name, _ in known.columns]
     hiding = not {"file_index", "file_row_number"}.isdisjoint(names)
     parts = []
     for entry in known.entries:
         path = f"{folder}{os.sep}{entry.copy}" if entry.copy else entry.file.path if _in_place(entry.file) else ""
-        keys = tuple(map({key.lower(): value for key, value in entry.keys.items()}.get, names)) if entry.keys else ()
+        keys = tuple(map({folded(key): value for key, value in entry.keys.items()}.get, names)) if entry.keys else ()
         parts.append(Part(entry.file, path, entry.rows, known.accesses[entry.shape], keys, hiding))
     return tuple(parts)
 
@@ -184,7 +185,7 @@ def _check_casts(job: Job, columns: dict[str, Unified], drafts: Sequence[Draft],
             groups.setdefault((draft.shape, not draft.copy), {})[path] = draft.file.path
     for shape, files in groups.items():
         for name, inner, type_ in schema.stored(*shape):
-            if column := columns.get(name.lower()):
+            if column := columns.get(folded(name)):
                 parquet.check_cast(job, files, name, inner, type_, column.type)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import duckdb
 
 from forerun.errors import ProjectError
+from forerun.plan.names import folded
 from forerun.project.sources import raw, readings, widening
 from forerun.project.sources.manifest import Column, Shape
 from forerun.project.sources.raw import Job
@@ -53,7 +54,7 @@ def check_cast(job: Job, files: dict[str, str], column: str, inner: str, have: s
 
     if first_changed(list(files)):
         path, [(text,)] = next((path, found) for path in files if (found := first_changed([path])))
-        why = "its declared type" if column.lower() in job.declared else "the type that other files give it,"
+        why = "its declared type" if folded(column) in job.declared else "the type that other files give it,"
         hint = job.setting(f'a type that holds every value, such as columns = {{ "{column}" = "varchar" }},')
         raise ProjectError(f'"{text}" in column "{column}" does not fit {why} {want}', job.place(files[path]), hint)
 

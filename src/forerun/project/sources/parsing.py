@@ -11,6 +11,7 @@ from pathlib import Path
 import duckdb
 
 from forerun.errors import ProjectError
+from forerun.plan.names import folded
 from forerun.project.sources import kinds, readings, widening
 from forerun.project.sources.delimited import open_delimited
 from forerun.project.sources.kinds import Kind
@@ -137,7 +138,7 @@ def _shortcuts(job: Job, shape: Shape) -> list[str | None]:
     """For each column, a cheap test that a value is like those seen."""
     tests: list[str | None] = []
     for index, column in enumerate(shape.columns):
-        declared, seen = job.declared.get(column.name.lower()), Kind(column.kinds)
+        declared, seen = job.declared.get(folded(column.name)), Kind(column.kinds)
         reading = shape.readings[index] if shape.readings else None
         if column.type or (declared == "VARCHAR" and seen):
             tests.append("true")
@@ -228,7 +229,7 @@ def _value(job: Job, scan: Scan, index: int, reading: Reading | None, guard: str
         padded = " OR ".join(f"{end}({value}, '{space}')" for space in _SPACES for end in ("prefix", "suffix"))
         trimmed = f"CASE WHEN {padded} THEN nullif(trim({value}, '{_SPACES}'), '') ELSE {value} END"
         typed = trimmed if scan.trim else value
-    elif column.name.lower() in job.declared:
+    elif folded(column.name) in job.declared:
         exact = readings.convert_declared(text, reading, job.spec)
         typed = f"CASE WHEN {text} IS NOT NULL THEN coalesce({exact}, {refuse}) END"
     else:
@@ -242,7 +243,7 @@ def _value(job: Job, scan: Scan, index: int, reading: Reading | None, guard: str
 def _misfit(job: Job, draft: Draft) -> ProjectError:
     """The error for the first value that its declared type cannot hold."""
     for index, (column, reading) in enumerate(zip(draft.shape.columns, draft.shape.readings, strict=True)):
-        if reading and column.name.lower() in job.declared:
+        if reading and folded(column.name) in job.declared:
             unfit = f"({readings.convert_declared('text', reading, job.spec)}) IS NULL"
             if (value := first_value(job, draft, index, unfit)) is not None:
                 message = f'"{value}" in column "{column.name}" does not fit its declared type {reading.type}'

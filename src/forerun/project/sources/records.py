@@ -13,6 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from forerun import limits
 from forerun.errors import Place, ProjectError
+from forerun.plan.names import folded
 from forerun.project.sources import kinds, layout, raw, readings, widening
 from forerun.project.sources.kinds import Kind
 from forerun.project.sources.listing import file_format
@@ -77,7 +78,7 @@ def _structure(job: Job, path: str, readable: str, options: str) -> list[tuple[s
 
 
 def _column(job: Job, path: str, options: str, name: str, type_: str) -> RawColumn:
-    parsed, declared = job.connection.sqltype(type_), job.declared.get(name.lower())
+    parsed, declared = job.connection.sqltype(type_), job.declared.get(folded(name))
     if declared == "JSON":
         return RawColumn(name, declared)
     if type_ in _SCALARS or declared == "VARCHAR" or (declared and not widening.members(parsed)):

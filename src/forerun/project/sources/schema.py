@@ -8,6 +8,7 @@ from functools import partial, reduce
 from operator import or_
 
 from forerun.errors import Place, ProjectError, did_you_mean
+from forerun.plan.names import folded
 from forerun.plan.types import FLOATS, has_floats
 from forerun.project.sources import folders, kinds, parsing, readings, widening
 from forerun.project.sources.kinds import NONE, Kind
@@ -38,7 +39,7 @@ def unify(job: Job, drafts: Sequence[Draft], keys: Sequence[dict[str, str | None
     columns: dict[str, Unified] = {}
     for shape, filled in dict.fromkeys((draft.shape.columns, draft.rows > 0) for draft in drafts):
         for column in shape:
-            unified = columns.setdefault(column.name.lower(), Unified(column.name))
+            unified = columns.setdefault(folded(column.name), Unified(column.name))
             unified.wanted |= column.named or column.kinds > Kind.BLANK
             unified.kinds |= column.kinds
             if column.type and filled:
@@ -48,14 +49,14 @@ def unify(job: Job, drafts: Sequence[Draft], keys: Sequence[dict[str, str | None
     _add_folder_keys(job, columns, drafts, keys)
     columns = {key: column for key, column in columns.items() if column.wanted}
     if not columns:
-        columns = {name.lower(): Unified(name) for name in job.spec.columns}
+        columns = {folded(name): Unified(name) for name in job.spec.columns}
     if not columns:
         hint = job.setting("columns") + " to read it as an empty table"
         raise ProjectError(
             f'source "{job.name}" has no rows to take columns from', job.place(drafts[0].file.path), hint
         )
     for name in job.spec.columns:
-        if name.lower() not in columns:
+        if folded(name) not in columns:
             names = [column.name for column in columns.values()]
             message = f'source "{job.name}" declares column "{name}", which none of its files has'
             raise ProjectError(
@@ -73,7 +74,7 @@ def plan(job: Job, columns: dict[str, Unified], draft: Draft) -> tuple[Reading |
     numbers = (Kind(each.kinds) for each in shape.columns if not each.kinds & Kind.TEXT)
     marks = reduce(or_, numbers, NONE) & (Kind.POINT | Kind.COMMA | Kind.COMMA_GROUPS)
     for index, column in enumerate(shape.columns):
-        unified = columns.get(column.name.lower())
+        unified = columns.get(folded(column.name))
         if column.type or not unified:
             chosen.append(None if column.type else Reading("VARCHAR"))
             continue
@@ -99,19 +100,19 @@ def access(job: Job, columns: dict[str, Unified], shape: Shape, in_place: bool) 
     """How to get the source's columns from a file's Parquet."""
     types, values = {}, {}
     for name, inner, type_ in stored(shape, in_place):
-        if column := columns.get(name.lower()):
+        if column := columns.get(folded(name)):
             value = f"part.{quoting.name(inner)}"
             if not in_place and type_ not in _KEPT_BY_PARQUET:
                 value = f"CAST({value} AS {type_})"
             if shape.hides_nan and has_floats(type_):  # DuckDB would give the bound that it assumes, NaN, as `max`
                 value = f"nextafter({value}, {value})" if type_ in FLOATS else f"list_reverse([{value}])[1]"
-            types[name.lower()] = type_
-            values[name.lower()] = widening.cast(job.connection, value, type_, column.type)
+            types[folded(name)] = type_
+            values[folded(name)] = widening.cast(job.connection, value, type_, column.type)
     return Access(tuple(types.get(key, "") for key in columns), tuple(map(values.get, columns)))
 
 
 def _settle_type(job: Job, column: Unified) -> None:
-    declared = job.declared.get(column.name.lower())
+    declared = job.declared.get(folded(column.name))
     inferred = [readings.infer(column.kinds)] if column.kinds & ~Kind.BLANK else []
     widest = reduce(partial(widening.widen, job.connection), inferred + column.types, widening.UNKNOWN)
     column.type = declared or (
@@ -127,8 +128,8 @@ def _add_folder_keys(
     for draft, own in zip(drafts, keys, strict=True):
         for key, value in own.items():
             # A column in the file itself comes before its folder's name.
-            if key.lower() not in columns or all(each.name.lower() != key.lower() for each in draft.shape.columns):
-                paths = found.setdefault(key.lower(), (key, {}))[1]
+            if folded(key) not in columns or all(folded(each.name) != folded(key) for each in draft.shape.columns):
+                paths = found.setdefault(folded(key), (key, {}))[1]
                 if value is not None:
                     paths[value] = draft.file.path
     for lower, (key, paths) in sorted(found.items()):

@@ -9,6 +9,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from forerun.errors import Place, ProjectError
+from forerun.plan.names import folded
 from forerun.sql import quoting
 
 UNKNOWN = '"NULL"'
@@ -86,10 +87,10 @@ def widen(connection: duckdb.DuckDBPyConnection, left: str, right: str) -> str:
         return max(left, right, key=_DATES.index)
     first, second = connection.sqltype(left), connection.sqltype(right)
     if first.id == second.id and members(first):
-        inside = {name.lower(): (name, str(child)) for name, child in members(first)}
+        inside = {folded(name): (name, str(child)) for name, child in members(first)}
         for name, child in members(second):
-            spelling, known = inside.get(name.lower(), (name, UNKNOWN))
-            inside[name.lower()] = spelling, widen(connection, known, str(child))
+            spelling, known = inside.get(folded(name), (name, UNKNOWN))
+            inside[folded(name)] = spelling, widen(connection, known, str(child))
         return str(connection.sqltype(nested(first.id, list(inside.values()))))
     return "JSON" if "JSON" in (left, right) or members(first) or members(second) else "VARCHAR"
 
@@ -106,12 +107,12 @@ def cast(connection: duckdb.DuckDBPyConnection, value: str, have: str, want: str
         item = cast(connection, "item", str(members(first)[0][1]), str(members(second)[0][1]))
         return f"list_transform({value}, lambda item: {item})"
     if first.id == second.id == "struct":
-        present = {name.lower(): str(child) for name, child in members(first)}
+        present = {folded(name): str(child) for name, child in members(first)}
         fields = []
         for name, child in members(second):
-            field = f"struct_extract({value}, {quoting.string(name)})" if name.lower() in present else "NULL"
+            field = f"struct_extract({value}, {quoting.string(name)})" if folded(name) in present else "NULL"
             fields.append(
-                f"{quoting.name(name)} := {cast(connection, field, present.get(name.lower(), UNKNOWN), str(child))}"
+                f"{quoting.name(name)} := {cast(connection, field, present.get(folded(name), UNKNOWN), str(child))}"
             )
         return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"
     return f"CAST({value} AS {want})"
