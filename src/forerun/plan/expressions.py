@@ -118,7 +118,7 @@ def columns_of(column_types: Iterable[str], start: int = 0) -> tuple[Expr, ...]:
     return tuple([column(index, type) for index, type in enumerate(column_types, start)])
 
 
-def _whole(expr: Expr) -> int | None:
+def whole_number(expr: Expr) -> int | None:
     """The value of an integer constant."""
     if isinstance(expr, Literal) and expr.type in types.INTEGERS and expr.text and expr.text.isascii():
         return int(expr.text) if expr.text.removeprefix("-").isdigit() else None
@@ -133,14 +133,14 @@ def call(name: str, type: str, *args: Expr, labels: tuple[str, ...] = ()) -> Exp
     """A call in its one spelling, so that `1 < a` and `a > 1` are equal."""
     if name in functions.MIRRORED:
         left, right = args
-        if name in _COMPARE and (a := _whole(left)) is not None and (b := _whole(right)) is not None:
+        if name in _COMPARE and (a := whole_number(left)) is not None and (b := whole_number(right)) is not None:
             return TRUE if _COMPARE[name](a, b) else FALSE
         if name in ("=", "!=") and _is_text(left) and _is_text(right):
             return TRUE if _COMPARE[name](left.key, right.key) else FALSE
         if (not left.columns, left.key) > (not right.columns, right.key):
             name, args = functions.MIRRORED[name], (right, left)
     elif name in _ARITHMETIC and len(args) == 2 and type in types.INTEGERS:
-        a, b = map(_whole, args)
+        a, b = map(whole_number, args)
         if a is not None and b is not None and (value := _ARITHMETIC[name](a, b)) in types.INTEGERS[type]:
             return Literal(type, str(value))
     elif name == "and":
