@@ -38,12 +38,18 @@ SCALARS = {
     "s @ '%a_'": "~~ !~~ ~~* !~~* ~~~ ^@ ||",
     "doc @ '$.a[0]'": "->>",
     "@(moment), @(moment::DATE)": " ".join(sorted(functions.DAY_PARTS))
-    + " hour minute second millisecond microsecond epoch last_day epoch_ms epoch_us epoch_ns",
+    + " hour minute second millisecond microsecond epoch last_day epoch_ms epoch_us epoch_ns julian nanosecond",
     "@(s)": """lower upper lcase ucase length len char_length strlen trim ltrim rtrim reverse md5 sha1 sha256
-        strip_accents ascii unicode hash""",
+        strip_accents ascii unicode hash hex md5_number bit_length ord url_encode url_decode nfc_normalize
+        regexp_escape""",
+    "@(('x' || id)::BLOB)": "base64 octet_length",
+    "@('a' || id, 'a1')": "jaccard hamming damerau_levenshtein editdist3 jaro_similarity",
+    "@(j, 2)": "to_base",
+    "@(j)": "factorial",
+    "@(to_hours(i * 9)), to_hours(j * 8) >= INTERVAL 1 DAY, mod(d, j), mod(i, j)": "normalized_interval",
     "@(s, 'a')": """starts_with ends_with prefix suffix instr strpos contains regexp_matches regexp_full_match
         regexp_extract regexp_extract_all regexp_split_to_array levenshtein jaro_winkler_similarity string_split
-        str_split string_to_array split concat""",
+        str_split string_to_array split concat string_split_regex str_split_regex""",
     "@('a' IN s)": "position",
     "@(s, 'a', 'o')": "replace translate regexp_replace concat_ws",
     "@(s, 'a$%', '$')": "like_escape not_like_escape ilike_escape not_ilike_escape",
@@ -51,6 +57,7 @@ SCALARS = {
     "@(s, 8, '.')": "lpad rpad",
     "@(s, 'a', j)": "split_part",
     "@(x)": "isnan isinf isfinite sqrt cbrt exp ln log log2 log10 sin cos tan asin acos atan degrees radians even",
+    "@(x), @(j)": "sinh cosh tanh cot gamma lgamma signbit",
     "@(x), @(d), @(i)": "sign floor ceil ceiling abs round trunc",
     "@(d, 1), @(x, 1)": "round trunc",
     "@(i, j)": "xor pow power atan2 gcd lcm least greatest coalesce list_value",
@@ -70,21 +77,27 @@ SCALARS = {
     "@(r, 'b')": "struct_extract",
     "CASE WHEN i > 99 THEN @(s) ELSE i END": "error",
     "@('{} %s', s)": "format printf",
-    "@(l, j)": "list_contains array_extract list_extract list_position",
+    "@(l, j)": "list_contains array_extract list_extract list_position list_element list_has array_has array_contains",
+    "@(l), @([i, j, NULL], 'DESC', 'NULLS FIRST')": "list_sort array_sort",
+    "@(l, 'sum'), @([d, d], 'avg'), array_to_string([s, s], ';')": "list_aggr list_aggregate",
+    "@([l, [i]])": "flatten",
+    "@(j), @(i, j, -2), @(moment::DATE, moment::DATE + 2, INTERVAL 1 DAY)": "generate_series range",
     "@(l, 1, j)": "array_slice list_slice",
-    "@(l)": "array_length",
-    "@(l, [i])": "list_concat list_has_any list_has_all",
-    "@(doc, '$.a')": "json_extract json_extract_string json_array_length",
-    "@(doc)": "json_valid",
+    "@(l)": "array_length list_distinct list_unique list_reverse_sort",
+    "@(l, [i])": "list_concat list_has_any list_has_all list_intersect",
+    "@(doc, '$.a')": """json_extract json_extract_string json_array_length json_extract_path json_extract_path_text
+        json_value json_type json_exists""",
+    "@(doc)": "json_valid json_keys",
 }
 AGGREGATES = {
     "@()": "count_star",
     "@(i), @(d), @(x), @(DISTINCT i), @(i) FILTER (b)": "count min max sum avg mean median",
     "@(b)": "count_if countif bool_and bool_or",
     "@(i)": """bit_and bit_or bit_xor mad approx_count_distinct stddev stddev_samp stddev_pop variance var_samp var_pop
-        skewness kurtosis sem product entropy fsum favg mode""",
+        skewness kurtosis kurtosis_pop kahan_sum sem product entropy fsum favg mode""",
     "@(d, 0.3), @(i, [0.25, 0.75])": "quantile quantile_cont quantile_disc",
-    "@(x, j)": "corr covar_pop covar_samp regr_slope regr_intercept regr_r2",
+    "@(x, j)": """corr covar_pop covar_samp regr_slope regr_intercept regr_r2 regr_count regr_avgx regr_avgy regr_sxx
+        regr_sxy regr_syy""",
     "@(s ORDER BY id DESC)": "first last any_value arbitrary list array_agg",
     "@(s, '; ' ORDER BY j NULLS FIRST)": "string_agg group_concat listagg",
     "@(s, j)": "arg_min arg_max argmin argmax min_by max_by arg_min_null arg_max_null",
@@ -177,3 +190,24 @@ def test_a_list_that_a_case_left_unset_raises_nothing(name, connection, regenera
     """As it would not if the lists were a step of their own."""
     sql = f"SELECT {name}(CASE WHEN i > 0 THEN [i::DOUBLE, j] END, [7, 2]) FROM t WHERE id < 3 ORDER BY id"
     assert result(connection, regenerated(sql))[1] == [(0 if name == "list_distance" else 53,), (None,)]
+
+
+@pytest.mark.parametrize("order", ["moment::DATE", "moment::DATE DESC"])
+def test_a_frame_of_days_round_trips(order, connection, regenerated):
+    frame = "RANGE BETWEEN INTERVAL 23 YEAR PRECEDING AND INTERVAL 800 DAY FOLLOWING"
+    sql = f"SELECT id, sum(j) OVER (ORDER BY {order} {frame}) FROM t"
+    assert_same(result(connection, regenerated(sql)), result(connection, sql))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id FROM t ORDER BY to_hours(j * 8) + to_days(g), id",
+        "SELECT to_hours(i * 24) AS span, count(*) FROM t GROUP BY span",
+        "SELECT a.id, b.id FROM t AS a JOIN t AS b ON to_hours(a.j * 24) = to_days(b.j)",
+        "SELECT id, to_hours(j * 24) IN (SELECT to_days(i) FROM t) FROM t",
+        "SELECT id, count(*) OVER (PARTITION BY CASE WHEN b THEN to_hours(24 * g) ELSE to_days(g) END) FROM t",
+    ],
+)
+def test_intervals_compare_by_their_length(sql, connection, regenerated):
+    assert_same(result(connection, regenerated(sql)), result(connection, sql))

@@ -22,7 +22,8 @@ DAY_PARTS = _names(
 _TOTAL = DAY_PARTS | _names(
     """= != < > <= >= not hour minute second millisecond microsecond epoch lower upper lcase ucase length len
         char_length strlen trim ltrim rtrim reverse replace starts_with ends_with prefix suffix ^@ instr strpos
-        position ~~ !~~ ~~* !~~* md5 sha1 sha256 strip_accents isnan isinf isfinite sign floor ceil ceiling"""
+        position ~~ !~~ ~~* !~~* md5 sha1 sha256 strip_accents isnan isinf isfinite sign floor ceil ceiling
+        normalized_interval"""
 )
 
 # These give NULL for a NULL argument, and may raise.
@@ -33,7 +34,9 @@ _PARTIAL = _names(
     ilike_escape not_ilike_escape ~~~ levenshtein jaro_winkler_similarity date_trunc datetrunc date_part datepart
     date_diff datediff date_sub datesub last_day strftime strptime time_bucket make_date make_time make_timestamp
     to_timestamp epoch_ms epoch_us epoch_ns timezone to_years to_quarters to_months to_weeks to_days to_hours
-    to_minutes to_seconds to_milliseconds to_microseconds list_distance list_dot_product"""
+    to_minutes to_seconds to_milliseconds to_microseconds list_distance list_dot_product sinh cosh tanh
+    cot gamma lgamma factorial signbit hex to_base base64 md5_number bit_length octet_length ord url_encode url_decode
+    nfc_normalize regexp_escape jaccard hamming damerau_levenshtein editdist3 jaro_similarity julian nanosecond"""
 )
 
 STRICT = _TOTAL | _PARTIAL
@@ -59,7 +62,10 @@ SCALAR = (
     | _names(
         """error format printf try_strptime string_split str_split string_to_array split regexp_split_to_array
         regexp_extract_all array_extract list_extract array_slice list_slice array_length list_position list_concat
-        list_has_any list_has_all json_extract json_extract_string json_array_length json_valid ->>"""
+        list_has_any list_has_all json_extract json_extract_string json_array_length json_valid ->>
+        string_split_regex str_split_regex list_element list_has array_has array_contains list_distinct list_unique
+        list_intersect list_sort list_reverse_sort array_sort list_aggr list_aggregate flatten generate_series range
+        json_extract_path json_extract_path_text json_value json_type json_keys json_exists"""
     )
 )
 
@@ -72,7 +78,8 @@ EXACT_AGGREGATES = _names(
 SUMS = _names("sum avg mean")
 ROUNDED_AGGREGATES = _names(
     """stddev stddev_samp stddev_pop variance var_samp var_pop corr covar_pop covar_samp regr_slope regr_intercept
-    regr_r2 skewness kurtosis sem product entropy fsum favg"""
+    regr_r2 regr_count regr_avgx regr_avgy regr_sxx regr_sxy regr_syy skewness kurtosis kurtosis_pop sem product entropy
+    fsum favg kahan_sum"""
 )
 ORDERED_AGGREGATES = _names(
     """first last any_value arbitrary list array_agg string_agg group_concat listagg arg_min arg_max argmin argmax

@@ -46,6 +46,13 @@ _WINDOW = (
 )
 # Binding data that only repeats what the arguments and the result's type say.
 _ECHOES = {"check_overflow", "return_type", "arguments", "variable_return_type", "separator"}
+_OWN_ECHOES = {
+    **dict.fromkeys(("list_aggr", "list_aggregate", "list_distinct", "list_unique"), frozenset({"bind_data"})),
+    **dict.fromkeys(
+        ("list_sort", "list_reverse_sort", "array_sort"),
+        frozenset({"order_type", "null_order", "child_type", "is_grade_up", "sort_key"}),
+    ),
+}
 
 
 _VERSIONS = ContextVar[Mapping[str, str]]("versions")
@@ -99,8 +106,8 @@ def decode_expression(item: Json, row: Row) -> Expr:
         raise Unsupported(kind.removeprefix("BOUND_").lower())
     if version := _VERSIONS.get({}).get(name := item["qname"]["path"][-1].lower()):
         return call(name, type, *args, labels=(version,))
-    name = _function_name(item, functions.SCALAR)
-    only_known(data, _ECHOES)
+    name = "%" if item["qname"]["path"] == ["system", "main", "mod"] else _function_name(item, functions.SCALAR)
+    only_known(data, _ECHOES.union(_OWN_ECHOES.get(name, ())))
     labels = tuple(item.get("named_arguments", ()))
     if len(labels) != (len(args) if name == "struct_pack" else 0):
         raise Unsupported(f"named arguments of {name}")
@@ -159,7 +166,9 @@ def _bound(item: Json, end: str, order: Order, row: Row) -> tuple[str, Bound]:
         return words[2], Bound("CURRENT ROW")
     offset = decode_expression(item[f"{end}_expr"], row)
     if words[2] == "RANGE":  # the binder has turned the offset into the sort key plus or minus it
-        if not (isinstance(offset, Call) and offset.name in "+-" and offset.args[0] == order[0].expr):
+        key = offset.args[0] if isinstance(offset, Call) and offset.name in "+-" else TRUE
+        key = cast(key, types.TIMESTAMP) if (key.type, offset.type) == (types.DATE, types.TIMESTAMP) else key
+        if not (isinstance(offset, Call) and key == order[0].expr):
             raise Unsupported("a RANGE frame over a cast")
         offset = offset.args[1]
     if offset.columns:
