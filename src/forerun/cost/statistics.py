@@ -89,12 +89,13 @@ class Statistics:
         self._samples: dict[str, _Sample] = {}
         self._answers: dict[object, list[tuple[Any, ...]]] = {}
         self._distinct: dict[object, float | None] = {}
+        self._facts: dict[str, bool] = {}
 
     def without_samples(self) -> Statistics:
         """The same relations, known by their metadata alone."""
         rough = Statistics(self._connection)
         rough.relations, rough._samples, rough.sampling = self.relations, self._samples, False
-        rough.functions = self.functions
+        rough.functions, rough._facts = self.functions, self._facts
         return rough
 
     @property
@@ -130,6 +131,15 @@ class Statistics:
             columns = [self._ask(population or first, query, [value]) if value else [] for population, value in args]
             function.time([tuple(value for (value,) in row) for row in zip(*columns, strict=False)])
         return _UNTIMED_SECONDS if function.seconds is None else function.seconds
+
+    def holds(self, question: str) -> bool:
+        """Whether a query gives true. It reads the relations themselves, and no sample."""
+        if question not in self._facts:
+            try:
+                self._facts[question] = self._connection.execute(question).fetchall() == [(True,)]
+            except duckdb.Error:
+                self._facts[question] = False
+        return self._facts[question]
 
     def is_whole(self, relation: str) -> bool:
         facts = self.relations[relation]

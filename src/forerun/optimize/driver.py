@@ -17,7 +17,7 @@ _MOST_ROUNDS = 4
 class Driver:
     """What a node rewrites to depends on that node alone, so each is worked on once."""
 
-    def __init__(self, disabled: Collection[str] = ()) -> None:
+    def __init__(self, disabled: Collection[str] = (), pruner: Pruner | None = None) -> None:
         self.disabled = frozenset(disabled)
         self.effort = 0
         """How many distinct nodes have been worked on: a clock that runs the same on every machine."""
@@ -27,7 +27,7 @@ class Driver:
                 self._rules[kind, rule.by_cost].append(rule)
         self._settled: dict[str, Version] = {}
         self._simplified: dict[str, Version] = {}
-        self._pruner = Pruner()
+        self._pruner = pruner or Pruner()
 
     def simplify(self, node: Node) -> Version:
         """`node` after every rule that never hurts, down to the shared nodes that it reads."""

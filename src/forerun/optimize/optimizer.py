@@ -13,6 +13,8 @@ from forerun.optimize.driver import Driver
 from forerun.optimize.exhaustive import MOST_VERSIONS, search_exhaustively
 from forerun.optimize.forest import DEEPEST_TREE, HELD, Change, Forest, TreeName, shared_in, with_sharing
 from forerun.optimize.rule import RULES, Rewrite, Version, rewrites_in
+from forerun.optimize.rules.columns import Pruner
+from forerun.optimize.rules.lookups import Lookups, drop_unused_lookup
 from forerun.optimize.search import MARGIN, Search
 from forerun.optimize.sharing.parts import Parts
 from forerun.optimize.sharing.proposals import RISK, Proposer
@@ -49,6 +51,8 @@ class Optimized(NamedTuple):
     untouched: frozenset[int]
     """The positions of the roots that share nothing with another, and that got only rewrites which DuckDB makes too."""
     copies: tuple[Scan, ...]
+    relied_on: tuple[str, ...]
+    """Queries about the sources. The plan is right only while each gives true."""
     heuristic_cost: float | None = None
     """After an exhaustive search, what the heuristic plan costs by the same estimates."""
 
@@ -91,12 +95,15 @@ class Optimizer:
         disabled: Collection[str] = (),
         searched: Collection[int] | None = None,
     ) -> None:
-        self.driver = Driver(disabled)
+        # Metadata alone says how long to search and where, and prices what the search does not reach.
+        self.model = self._rough = new_model(False)
+        self._lookups = Lookups(self._rough)
+        self.driver = Driver(
+            disabled, None if drop_unused_lookup.__name__ in disabled else Pruner(self._lookups.can_drop)
+        )
         self._start = Forest.of(with_sharing(roots))
         self._start.apply(_rewritten(Change(dict(self._start.trees)), self.driver.simplify))
         scans = [node for node in walk(self._start.trees.values(), until_shared) if isinstance(node, Scan)]
-        # Metadata alone says how long to search and where, and prices what the search does not reach.
-        self.model = self._rough = new_model(False)
         seconds = sum(map(self._stake, self._start.trees.values()))
         is_noisy = self.model.noise is not None
         if searched is not None:
@@ -177,7 +184,9 @@ class Optimizer:
         )
         rewrites = [*rewrites_in(forest.trails), *(Rewrite(decode_source_once.__name__, c.step) for c in copies)]
         cost = self._cost(forest, self.model_of) + sum(map(self.model.copying, copies))
-        return Optimized(roots, rewrites, cost, versions, capped, searched, _untouched(roots, rewrites), copies)
+        untouched, relied_on = _untouched(roots, rewrites), self._lookups.relied_on
+        rewrites += [Rewrite(drop_unused_lookup.__name__, step) for step in relied_on.values()]
+        return Optimized(roots, rewrites, cost, versions, capped, searched, untouched, copies, tuple(relied_on))
 
     def _cost(self, plan: Forest | Change, model_of: Callable[[Node], CostModel] | None = None) -> float:
         def price(name: TreeName, tree: Node) -> float:

@@ -68,6 +68,8 @@ class Choice:
     cost: float = 0
     """What the search minimized."""
     heuristic_cost: float | None = None
+    relied_on: Sequence[str] = ()
+    """Queries about the sources, which a later run must find true as well."""
     placements: Sequence[tuple[str, float]] = ()
     """Where the plan uses or could use other engines: the placement chosen, then the next best, each with its cost."""
 
@@ -116,7 +118,8 @@ class Plan:
         ):
             return None
         written = lifter.written(lifter.texts[key], fragment.query.schema)
-        is_lone = all(isinstance(node, Scan) for node in written.node.inputs)
+        read = {node.relation for node in walk([fragment.node]) if isinstance(node, Scan)}
+        is_lone = all(isinstance(node, Scan) and node.relation in read for node in written.node.inputs)
         return replace(fragment, query=written, lifted=fragment.node) if is_lone else None
 
     def again(
@@ -261,6 +264,7 @@ def _rewritten(
         made,
         found.cost,
         found.heuristic_cost,
+        found.relied_on,
     )
 
 
@@ -295,7 +299,7 @@ def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
     searched = open_to_search if has_delta else None
     has_engines = bool(relations.context.project.settings.engines.keys() - {LOCAL})
     key = "" if as_written or has_delta or has_engines else _cache_key(targets)
-    if cached := relations.plans.get(key):
+    if (cached := relations.plans.get(key)) and all(map(relations.statistics.holds, cached.relied_on)):
         return Plan(targets, cached, key, cached=True, seconds=time.perf_counter() - start)
     queries, homes = list(map(_with_held_steps, targets)), [target.home for target in targets]
     choice = choose(relations, queries, as_written, ahead=ahead, searched=searched, homes=homes)

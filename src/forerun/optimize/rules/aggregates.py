@@ -27,7 +27,7 @@ from forerun.plan.expressions import (
     transform,
 )
 from forerun.plan.measures import COUNT, Measure, combine, partials
-from forerun.plan.nodes import Aggregate, Node, Project, SetOperation, joined, projected
+from forerun.plan.nodes import Aggregate, Node, Project, SetOperation, SidedJoin, filtered, joined, projected
 from forerun.plan.properties import is_unique
 
 
@@ -107,6 +107,9 @@ def aggregate_before_join(node: Aggregate) -> Iterator[Node]:
     other inputs may repeat a key.
     """
     block = block_of(node.input)
+    match block.leaves:
+        case (SidedJoin("left", conditions=on) as join,) if not any(condition.can_raise for condition in on):
+            yield from filter(None, [_aggregated_first(node, block._replace(leaves=join.inputs), 1, on)])
     everything = range(len(block.leaves))
     text = columns_in(substitute(key, block.values) for key in node.keys if types.width(key.type) > 8)
     firsts = [[position] for position in everything if len(everything) > 1]
@@ -119,8 +122,11 @@ def aggregate_before_join(node: Aggregate) -> Iterator[Node]:
             yield result
 
 
-def _aggregated_first(node: Aggregate, block: Block, count: int) -> Node | None:
-    """`node` over `block`, with the join of the first `count` leaves aggregated ahead of the others."""
+def _aggregated_first(node: Aggregate, block: Block, count: int, on: Sequence[Expr] | None = None) -> Node | None:
+    """`node` over `block`, with the join of the first `count` leaves aggregated ahead of the others.
+
+    Given the conditions `on`, the two leaves meet in a left join, and those of the block are tested after it.
+    """
     width = block.offsets[count]
     span = frozenset(range(width))
     read = [columns_in(block.values[i] for i in columns_in(m.expressions)) for m in node.measures]
@@ -132,7 +138,7 @@ def _aggregated_first(node: Aggregate, block: Block, count: int) -> Node | None:
     if not all(m.ignores_duplicates for m in others) or any(e.can_raise for m in mine for e in m.expressions):
         return None
     own, linking = partition(block.conditions, lambda condition: condition.columns <= span)
-    needed = [*flat.keys, *linking, *(expr for measure in others for expr in measure.expressions)]
+    needed = [*flat.keys, *linking, *(on or ()), *(expr for measure in others for expr in measure.expressions)]
     keys, rows = list(dict.fromkeys(_largest_parts(needed, span))), joined(block.leaves[:count], own)
     if not keys or is_unique(rows, keys) or not all(types.equal_means_same(key.type) for key in keys):
         return None
@@ -140,7 +146,11 @@ def _aggregated_first(node: Aggregate, block: Block, count: int) -> Node | None:
     early = Aggregate(rows, tuple(keys), tuple(parts))
     known = dict(zip(keys, early.columns, strict=False))
     known |= {value: shift(value, early.width - width) for value in flat.input.columns[width:]}
-    join = joined([early, *block.leaves[count:]], [transform(condition, known.get) for condition in linking])
+    tests, inputs = [transform(condition, known.get) for condition in linking], [early, *block.leaves[count:]]
+    if on is None:
+        join = joined(inputs, tests)
+    else:
+        join = filtered(SidedJoin("left", early, inputs[1], tuple(transform(c, known.get) for c in on)), tests)
     return rolled_up(flat, join, known, dict(zip(parts, early.columns[len(keys) :], strict=True)))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from forerun.optimize.rule import rule
@@ -34,9 +34,10 @@ def _packed(node: Node, kept: Iterable[int]) -> Narrowed:
 
 
 class Pruner:
-    """Notes in `used` which columns of each shared node were needed."""
+    """Notes in `used` which columns of each shared node were needed. `can_drop` is asked about an unread left join."""
 
-    def __init__(self) -> None:
+    def __init__(self, can_drop: Callable[[SidedJoin], bool] = lambda join: False) -> None:
+        self._can_drop = can_drop
         self.used: dict[Shared, set[int]] = defaultdict(set)
         self._narrowed: dict[tuple[Node, frozenset[int]], Narrowed] = {}
 
@@ -85,7 +86,7 @@ class Pruner:
             case Window(input) if max(needed, default=-1) < input.width:
                 return self._narrow(input, needed)
             case SidedJoin(kind, left) if needed <= node.left_columns and (
-                kind in ("mark", "asof left") or (kind == "left" and matches_once(node, 1))
+                kind in ("mark", "asof left") or (kind == "left" and (matches_once(node, 1) or self._can_drop(node)))
             ):  # a join whose columns are unused still repeats rows, unless it matches once
                 return self._narrow(left, needed)
         one_sided = isinstance(node, SidedJoin) and node.kind in ("semi", "anti", "mark")
