@@ -21,6 +21,12 @@ from forerun.store import cold
 from forerun.store.cache import key_of
 from forerun.store.ledger import Published, own_name
 
+_QUICKER_WHOLE_ROWS = 10_000
+"""To write a state of so few rows anew takes less time than the statements that change it in place.
+
+Under --incremental every state is changed in place.
+"""
+
 
 @dataclass
 class Work:
@@ -154,7 +160,8 @@ class StateKeeper:
         if kept.action == "keep" and key != state.key:
             kept.action = "replace"
         self.updater.kept[leaf.relation], kept.home = kept, work.home_of(kept.new)
-        is_rewritten = key != state.key or bool(record and record.export)
+        is_small = bool(record and record.rows < _QUICKER_WHOLE_ROWS and not relations.context.options.incremental)
+        is_rewritten = key != state.key or bool(record and record.export) or is_small
         work.add(STATE + state.key, kept, Query(kept.new, tuple(kept.names)), is_rewritten)
         return kept
 
