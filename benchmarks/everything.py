@@ -6,11 +6,11 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import commands, datasets, extremes, spilling
+from benchmarks import commands, datasets, extremes, page, spilling
 from benchmarks.harness import Target, verdict
 from benchmarks.shop import Size
 
-_PARTS = ("commands", "extremes", "memory")
+_PARTS = ("commands", "extremes", "memory", "page")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     datasets.add_data_option(parser)
 
 
+def _page(usual: Size, runs: int, work: Path) -> list[Target]:
+    page.configure(parser := argparse.ArgumentParser())
+    arguments = parser.parse_args(["--steps", str(20 * usual.steps), "--history", str(10 * usual.runs)])
+    arguments.runs = runs
+    return [Target("the page's targets", "above", page.run(arguments, work))]
+
+
 def run(arguments: argparse.Namespace, work: Path) -> bool:
     usual, data = Size(*(getattr(arguments, f"usual_{field}") for field in Size._fields)), arguments.data
     parts: dict[str, Callable[[], list[Target]]] = {
@@ -35,5 +42,6 @@ def run(arguments: argparse.Namespace, work: Path) -> bool:
             arguments.chain, arguments.diamonds, arguments.small_files, arguments.runs, data, work
         ),
         "memory": lambda: spilling.measure(arguments.megabytes, data, work),
+        "page": lambda: _page(usual, arguments.runs, work),
     }
     return verdict([target for name, part in parts.items() if name in arguments.only for target in part()])

@@ -108,3 +108,11 @@ def test_a_line_that_its_writer_is_still_on_is_not_counted(folder):
         file.write("00")
     folder.run()
     assert folder.rows("totals") == [("north", 15), ("south", 20), ("west", 300)]
+
+
+def test_one_more_of_many_small_files_is_a_delta(folder):
+    for number in range(301):
+        if number == 300:
+            assert how(folder.steps(totals=TOTALS.format("log")), incremental=False) == "full"
+        folder.write(f"data/log/{number}.csv", f"region,amount\nnorth,{number}\n")
+    assert (how(folder, incremental=False), folder.rows("totals")) == ("incremental", [("north", sum(range(301)))])

@@ -57,6 +57,7 @@ class Costs:
             count += 1
             if isinstance(node := stack.pop(), Scan):
                 read += self._model.statistics.relations[node.relation].rows * words(node.types)
+                read += self._model.opening(node)
             stack += until_shared(node)
         return read * self._model.prices["decode"] / self._model.threads, count
 

@@ -110,7 +110,7 @@ class Maintenance:
         self._growing |= {
             name: r.rows for name, (_, r) in self._relations.remote.items() if self.sources.remote.files(name)
         }
-        self._growing |= {name: data.rows for name, data in self._relations.by_relation.items() if self._can_grow(data)}
+        self._growing |= {name: data.bulk for name, data in self._relations.by_relation.items() if self._can_grow(data)}
         self._growing |= {name: checksum.rows for name, checksum in self._relations.tables.items()}
         stale, leaves, published = {target.key for target in plain}, Leaves(), self._context.published(lifter.workflow)
         newest = self._context.newest(lifter.workflow)

@@ -115,6 +115,10 @@ class SourceChanges:
             else sum(map(self.rows, node.inputs))
         )
 
+    def bulk(self, scan: Scan) -> int:
+        """Nothing, unless it reads a source's files."""
+        return data.bulk if (data := self._relations.by_relation.get(scan.relation)) else 0
+
     def compared(self, new: Node, old: Node, label: str) -> Delta:
         """Finds the rows that differ now, so that the plan knows how many there are, and whether any went."""
 

@@ -126,7 +126,7 @@ class Updater:
         basis, change_of = kept.record.basis, partial(self._change_of, basis=kept.record.basis)
         sizes = {scan: self._rows(scan) for scan in leaves_of(definition)}
         is_costly = self._forced or runs_python(definition)
-        is_small = not is_costly and sum(sizes.values()) < FEW_ROWS
+        is_small = not is_costly and sum(max(rows, self.sources.bulk(s)) for s, rows in sizes.items()) < FEW_ROWS
         text = next((node for node in walk([definition]) if isinstance(node, Opaque)), None)
         if (kept.is_state or not is_small) and not text and definition == was and self.is_current(definition, basis):
             self.leave(kept)

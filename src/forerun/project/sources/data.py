@@ -14,6 +14,7 @@ from forerun.sql import quoting
 
 _SPOTS = 12
 _MOST_BRANCHES = 16
+_ROWS_PER_FILE = 1_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class SourceData:
     def rows(self) -> int:
         """The number of rows in all parts."""
         return sum(part.rows for part in self.parts)
+
+    @property
+    def bulk(self) -> int:
+        """Its rows, or as many as could be read in the time that opening its files takes."""
+        return max(self.rows, _ROWS_PER_FILE * (len(self.parts) - 1))
 
     def select(self, parts: Sequence[Part] | None = None) -> str:
         """One SELECT that gives exactly `columns`, over all or some parts."""

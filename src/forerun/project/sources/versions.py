@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Versions:
 
     def __init__(self, state: Path) -> None:
         self._state = state
+        self._folder_of = cache(partial(manifest.folder_of, state / "sources"))
 
     def _file(self, version: str) -> CacheFile[SourceData]:
         return CacheFile(self._state, PREFIX + version, SourceData)
@@ -41,7 +43,7 @@ class Versions:
         """A text file is read from a copy anyway."""
         if part.parquet != part.file.path:
             return part.parquet
-        return str(manifest.folder_of(self._state / "sources", source) / f"{manifest.digest(part.file)}.parquet")
+        return f"{self._folder_of(source)}{os.sep}{manifest.digest(part.file)}.parquet"
 
     def remember(self, data: SourceData, version: str, most_bytes: int) -> None:
         """Copies the Parquet files of a source of up to `most_bytes`, so that their rows outlast them."""
