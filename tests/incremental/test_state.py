@@ -45,6 +45,25 @@ def test_a_large_source_gets_a_state_by_default_until_most_of_it_changes(landing
     assert (best.how, best.reason) == ("full", "source sales changed; much of sales changed")
 
 
+def test_totals_for_each_row_of_a_left_join_read_no_old_rows(landing):
+    landing.steps(totals="select shop, count(*) as n, sum(price) from shops left join sales using (shop) group by shop")
+    landing.put("shops/1", "select i::int as shop from range(60) as t(i)")
+    landing.put("sales/1", SALES.format(0, 600_000)).run()
+    landing.put("sales/2", "select 1::bigint as id, 55 as shop, 1 as item, 7 as price, 'first' as note")
+    assert not {"sales", "sales (before)"} & scanned(landing)
+    assert landing.how() == "incremental"
+
+
+def test_a_row_that_loses_its_last_match_is_padded_again(landing):
+    totals = (
+        "select shop % 9 as g, count(*) as n, count(id), avg(price), min(note) from shops left join sales using (shop)"
+    )
+    landing.steps(totals=f"{totals} group by g").put("shops/1", "select (i % 60)::int as shop from range(70) as t(i)")
+    for name, select in (("1", SALES.format(0, 30)), ("2", SALES.format(20, 90)), ("2", SALES.format(25, 35))):
+        landing.put(f"sales/{name}", select).run(incremental=True, strategy="views")
+    assert [state["rows"] for state in landing.states()] == [35]
+
+
 def test_workflows_that_run_at_different_times_share_one_state(landing):
     landing.folder.toml('[workflows.hourly]\noutputs = ["best"]\n[workflows.daily]\noutputs = ["busy"]\n')
     landing.steps(by_shop=BY_SHOP, best=BEST.format(240), busy="select shop, sales from by_shop where sales > 20")

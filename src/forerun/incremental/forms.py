@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from forerun.incremental import groups
 from forerun.optimize.rules.aggregates import finer_parts, rolled_up
+from forerun.optimize.rules.optional_side import split_at_optional_side
 from forerun.plan.expressions import cast
 from forerun.plan.measures import combine, partials
 from forerun.plan.nodes import (
@@ -14,7 +16,10 @@ from forerun.plan.nodes import (
     Node,
     projected,
 )
+from forerun.plan.traverse import stamp
 from forerun.plan.types import equal_means_same
+
+OPTIONAL_SIDE = "optional side"
 
 
 class Form(NamedTuple):
@@ -51,8 +56,18 @@ def totals_of(node: Aggregate, counted: bool) -> Form | None:
     return Form(f"totals {counted}", finer, lambda leaf: rolled_up(node, leaf, known, parts) or leaf)
 
 
+def _optional_side_of(node: Aggregate) -> Form | None:
+    """Totals by the key of a left join. They tell which rows had a match, which would take a scan of all the rows."""
+    if not (split := split_at_optional_side(node)) or not split.rest(early := split.early):
+        return None
+    counted = replace(early, measures=tuple(groups.with_counts(early.measures)))
+    return Form(OPTIONAL_SIDE, counted, lambda leaf: stamp(split.rest(leaf) or leaf, node.step))
+
+
 def forms_of(node: Node) -> dict[str, Form]:
-    found = [totals_of(node, counted) for counted in (False, True)] if isinstance(node, Aggregate) else []
+    found = []
+    if isinstance(node, Aggregate):
+        found = [_optional_side_of(node), totals_of(node, counted=False), totals_of(node, counted=True)]
     return {form.name: form for form in (*found, Form("rows", node, lambda leaf: leaf)) if form}
 
 

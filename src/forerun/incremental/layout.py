@@ -11,7 +11,7 @@ from forerun.cost.model import CostModel
 from forerun.incremental import groups, strategies
 from forerun.incremental.costs import writing
 from forerun.incremental.deltas import Recompute, over_leaves, picked
-from forerun.incremental.forms import Form, can_compare, forms_of, totals_of
+from forerun.incremental.forms import OPTIONAL_SIDE, Form, can_compare, forms_of, totals_of
 from forerun.incremental.normal import Normalizer
 from forerun.incremental.strategies import Moment, Strategy
 from forerun.incremental.surroundings import is_filtered_later, operators_above, paired, picks_among_ties, shows_keys
@@ -28,6 +28,7 @@ from forerun.plan.nodes import (
     SetOperation,
     Shared,
     SidedJoin,
+    Values,
     Window,
 )
 from forerun.plan.properties import leaves_choices, properties
@@ -44,6 +45,7 @@ _ASKED = "--incremental was given"
 _LEAF = "state "
 _GROWTH = 0.01
 _LATE = 0.3
+_OPTIONAL_ROWS_PER_ROW = 4
 _WORTH_SPARING_SECONDS = 0.05
 
 
@@ -200,7 +202,7 @@ class Layout:
         if found is None:
             return None
         form, why = found
-        if form.name != "rows" and (reason := self._why_hold_back(form.stored)):
+        if form.name not in ("rows", OPTIONAL_SIDE) and (reason := self._why_hold_back(form.stored)):
             if held := self._held_back(raw, node, reason):
                 return held, held
         key = self._key(form.name, raw)
@@ -209,6 +211,8 @@ class Layout:
 
     def _best_form(self, node: Node, above: list[Node]) -> tuple[Form, str] | None:
         forms = forms_of(node)
+        if OPTIONAL_SIDE in forms and not self._wants_optional_side(forms[OPTIONAL_SIDE], node):
+            del forms[OPTIONAL_SIDE]
         if plain := forms.pop("totals False", None):  # the rows of an inner aggregate's groups cannot be counted
             if isinstance(plain.stored, Aggregate) and self._normalizer.merges(plain.stored):
                 forms["totals True"] = plain
@@ -217,6 +221,7 @@ class Layout:
                 return form, _ASKED
             body = self._normalizer.simplified(self._expanded(form.stored))
             rows, is_needed = self._model.rows(body), leaves_choices(node) or picks_among_ties(node)
+            is_needed |= form.name == OPTIONAL_SIDE
             if rows > _MANY_GROUPS and not is_needed and any(map(self._reaches_below, above)):
                 continue
             storing, computing = writing(self._model, rows, body.types), self._model.cost(body)
@@ -225,6 +230,13 @@ class Layout:
             if storing < _MOST_EXTRA * computing:
                 return form, f"storing it adds about {storing / computing:.0%} to computing it"
         return None
+
+    def _wants_optional_side(self, form: Form, node: Node) -> bool:
+        """Where that side grows, and is by far the larger."""
+        if self._strategy:
+            return self._strategy == "views"
+        kept = self._model.cardinalities.source_rows(self._expanded(form.read(Values((), form.stored.types))))
+        return self._growing_rows(form.stored) >= _OPTIONAL_ROWS_PER_ROW * kept
 
     def _reaches_below(self, reader: Node) -> bool:
         """Whether `reader` could drop or sum up the rows below a large aggregate first, were that not kept whole."""

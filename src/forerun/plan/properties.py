@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from forerun.plan import functions
-from forerun.plan.expressions import Call, Column, Expr, Literal, rejects_nulls
+from forerun.plan.expressions import Call, Column, Expr, Literal, rejects_nulls, test
 from forerun.plan.foreign import Apply, Foreign
 from forerun.plan.nodes import (
     Aggregate,
@@ -124,6 +124,8 @@ def _keys(node: Node) -> Sequence[Key]:
             return [Key()]
         case Limit(count=0 | 1):
             return [Key()]
+        case Filter(Window() as window, conditions):
+            return [*_keys_of_first_rows(window, conditions), *below]
         case Shared() | Filter() | Window() | Limit() | SidedJoin("semi" | "anti" | "mark" | "single"):
             return below
         case Project(_, values):
@@ -139,6 +141,15 @@ def _keys(node: Node) -> Sequence[Key]:
             moved = [Key(i + left.width for i in key) for key in properties(right).keys]
             return [*(below if matches_once(node, 1) else ()), *(moved if matches_once(node, 0) else ())]
     return ()
+
+
+def _keys_of_first_rows(window: Window, conditions: Sequence[Expr]) -> Iterator[Key]:
+    """`row_number() = 1` leaves one row of each partition."""
+    for number, call in zip(window.columns[window.input.width :], window.calls, strict=True):
+        columns = [key.index for key in call.partition if isinstance(key, Column)]
+        if call.function.name == "row_number" and len(columns) == len(call.partition):
+            if test("=", number, Literal(number.type, "1")) in conditions:
+                yield Key(columns)
 
 
 def _tested(conditions: Iterable[Expr]) -> frozenset[int]:

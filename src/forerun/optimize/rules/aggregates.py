@@ -83,7 +83,7 @@ def finer_parts(measures: Sequence[Measure]) -> tuple[list[Expr], list[Measure]]
     return keys, list(dict.fromkeys(parts))
 
 
-def _over(block: Block, node: Aggregate) -> Aggregate:
+def over_leaves_of(block: Block, node: Aggregate) -> Aggregate:
     """`node` written over the leaves of the block below it."""
     return node.over([joined(block.leaves, block.conditions)], lambda expr: substitute(expr, block.values))
 
@@ -132,7 +132,7 @@ def _aggregated_first(node: Aggregate, block: Block, count: int, on: Sequence[Ex
     read = [columns_in(block.values[i] for i in columns_in(m.expressions)) for m in node.measures]
     if not all(columns <= span or m.ignores_duplicates for m, columns in zip(node.measures, read, strict=True)):
         return None
-    flat = _over(block, node)
+    flat = over_leaves_of(block, node)
     mine = dict.fromkeys(m for m in flat.measures if columns_in(m.expressions) <= span and partials(m) is not None)
     others = [measure for measure in flat.measures if measure not in mine]
     if not all(m.ignores_duplicates for m in others) or any(e.can_raise for m in mine for e in m.expressions):
@@ -176,7 +176,7 @@ def merge_stacked_aggregates(node: Aggregate) -> Iterator[Node]:
 
     The inner aggregate needs keys: without, it has a row even where its input has none.
     """
-    flat = _over(block := block_of(node.input), node)
+    flat = over_leaves_of(block := block_of(node.input), node)
     for position, inner in enumerate(block.leaves):
         if isinstance(inner, Aggregate) and inner.keys and inner.is_plain:
             if merged := _merge(flat, block, position, inner):
