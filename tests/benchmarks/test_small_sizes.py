@@ -27,6 +27,13 @@ def test_both_idle_projects_are_timed(capsys):
     assert capsys.readouterr().out.count("at most 3x the import") == 2
 
 
+@pytest.mark.slow
+def test_the_extreme_projects_are_timed(tmp_path, capsys):
+    sizes = ["--chain", "2", "--diamonds", "2", "--small-files", "3"]
+    main(["everything", "--only", "extremes", *sizes, "--runs", "1", "--data", str(tmp_path)])
+    assert "| 20 steps take at most 12x as long as 2 |" in capsys.readouterr().out
+
+
 @pytest.fixture(scope="module")
 def tiny(generated):
     return ["--scale", "0.01", "--runs", "1", "--data", str(generated)]

@@ -1,7 +1,9 @@
 """Within the limits a project runs. Past them it is refused in seconds, and in little memory."""
 
+import io
 import json
 import resource
+import zipfile
 
 import pytest
 
@@ -9,7 +11,17 @@ from forerun.limits import MOST_COLUMNS, MOST_NESTING, MOST_SQL_BYTES, MOST_STEP
 
 NAMES = [f"c{number}" for number in range(MOST_COLUMNS + 1)]
 TOO_WIDE = "has 10,001 columns, more than the limit of 10,000"
+
+
+def vast_workbook():
+    with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", "")
+        archive.filelist[0].file_size = 3 << 30
+    return contents.getvalue()
+
+
 PAST = {
+    "workbook": (lambda: {"steps/x.sql": "from w", "data/w.xlsx": vast_workbook()}, "more than 2 GB\n  data/w.xlsx"),
     "steps": (lambda: {f"steps/s{n}.sql": "select 1" for n in range(MOST_STEPS + 1)}, "has 10,001 steps"),
     "size": (lambda: {"steps/x.sql": "select 1" + ",1" * MOST_SQL_BYTES}, "limit of 1,000,000\n  steps/x.sql"),
     "nesting": (lambda: {"steps/x.sql": "select " + "1 + " * 9 * MOST_NESTING + "1"}, "nested deeper than the limit"),
@@ -47,3 +59,9 @@ def test_a_wide_file_keeps_its_values(folder):
     folder.write("data/wide.csv", f"{','.join(NAMES[:400])}\n{','.join(map(str, range(1, 401)))}\n")
     folder.steps(copied="from wide").run()
     assert folder.rows("copied") == [tuple(range(1, 401))]
+
+
+def test_very_long_sql_runs_as_its_text(folder):
+    folder.steps(chosen=f"select id from orders where region in ('north', '{'x' * 200_000}')").run()
+    assert folder.rows("chosen") == [(1,), (3,)]
+    assert "more than 200,000 characters" in folder.cli("explain").stdout

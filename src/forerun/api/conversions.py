@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from forerun.api.session import current, mistake
+from forerun.limits import MOST_COLUMNS
 from forerun.plan import algebra, types
 from forerun.plan.expressions import Expr, cast, substitute
 from forerun.plan.names import folded
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from forerun.api.matrix import Matrix
     from forerun.api.table import Table
 
-_MOST_COLUMNS = 20_000
 _MOST_SPARSE_COLUMNS = 10_000_000
 _SPARSE_ROWS = """
 SELECT "row", list(number ORDER BY number), list(total ORDER BY number)
@@ -97,8 +97,8 @@ def _with_known_width(term: Term) -> Term:
         raise mistake("this needs the value of a loop's variable", hint)
     if (width := term.width) is None:
         width = int(array_of(algebra.length(term, 1)).item())
-    if width > _MOST_COLUMNS:
-        message = f"a table can have {_MOST_COLUMNS:,} columns, and this matrix has {width:,}"
+    if width > MOST_COLUMNS:
+        message = f"a table can have {MOST_COLUMNS:,} columns, and this matrix has {width:,}"
         raise mistake(message, "transpose it, or choose some columns")
     return replace(term, shape=(term.shape[0], term.shape[1]._replace(size=width)))
 
