@@ -3,12 +3,11 @@
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import duckdb
 import pytest
+from allowlist_tables import PAGE, current_page
 
-from forerun.engines.dialects.coverage import what_runs_where
 from forerun.engines.postgres.dialect import PostgresDialect
 from forerun.engines.spark.dialect import SparkDialect
 from forerun.plan.expressions import Call, Literal
@@ -16,15 +15,9 @@ from forerun.plan.nodes import Filter, Project, Query, Scan
 from forerun.plan.traverse import walk
 from forerun.sql.binder import Binder, Text
 
-PAGE = Path(__file__).parents[2] / "docs/what-runs-where.md"
 SCHEMA = (("n", "INTEGER"), ("x", "DOUBLE"), ("s", "VARCHAR"), ("moment", "TIMESTAMP WITH TIME ZONE"))
 TABLE = Scan("t", "t", SCHEMA)
 each_dialect = pytest.mark.parametrize("dialect", [PostgresDialect, SparkDialect])
-
-
-def current_page():
-    prose, mark, _ = PAGE.read_text().partition(" -->\n\n")
-    return prose + mark + what_runs_where([PostgresDialect(), SparkDialect()])
 
 
 def plan(sql):
@@ -37,7 +30,7 @@ def runs(dialect, sql):
 
 
 def test_the_docs_list_the_allowlists():
-    assert PAGE.read_text() == current_page(), "run: python tests/engines/test_dialects.py"
+    assert PAGE.read_text() == current_page(), "run: python tests/allowlist_tables.py"
 
 
 @each_dialect
@@ -119,7 +112,3 @@ from forerun.engines.spark.dialect import SparkDialect
 PostgresDialect(), SparkDialect()
 assert not {"pyspark", "pyarrow", "numpy", "adbc_driver_manager"} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page())

@@ -22,7 +22,7 @@ with suppress(ImportError):  # a plan can weigh the engine without the driver; `
 
 _T = TypeVar("_T")
 
-_OLDEST_VERSION = 13
+_OLDEST_VERSION = 14
 _DRAIN_SECONDS = 0.1
 _BATCH_BYTES = 1 << 20
 _SETTINGS = {
@@ -87,10 +87,9 @@ class Session:
             raise EngineError(f"cannot start work on {self.title}: {self._refusal(error).cause}") from None
         if facts.version < _OLDEST_VERSION:
             raise EngineError(f"{self.title} is PostgreSQL {facts.version}; forerun needs {_OLDEST_VERSION} or later")
-        # Where the server has this, it stops the statement of a run that was killed.
+        # Where the server's system has this, it stops the statement of a run that was killed.
         with suppress(Refused), self.atomic():
-            if facts.version > _OLDEST_VERSION:
-                self.run("SET client_connection_check_interval = '1s'")
+            self.run("SET client_connection_check_interval = '1s'")
         return facts
 
     @contextmanager

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from forerun.engines.dialects.allowlist import GROUPS, Entry
 from forerun.engines.dialects.dialect import AllowlistDialect
+from forerun.engines.postgres.dialect import PostgresDialect
+from forerun.engines.spark.dialect import SparkDialect
 from forerun.plan import types
 
+PAGE = Path(__file__).parents[1] / "docs/what-runs-where.md"
 _AS_WRITTEN = {"~~": "like", "!~~": "not like", "~~*": "ilike", "!~~*": "not ilike", "count_star": "count(*)"}
 _WORDS = {"only": "a scalar subquery"}
 
@@ -65,3 +69,12 @@ def what_runs_where(dialects: Sequence[AllowlistDialect]) -> str:
             _table(["clause", *titles], feature_rows),
         ]
     )
+
+
+def current_page() -> str:
+    prose, mark, _ = PAGE.read_text().partition(" -->\n\n")
+    return prose + mark + what_runs_where([PostgresDialect(), SparkDialect()])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
