@@ -27,7 +27,7 @@ from forerun.run.relations import Relations
 from forerun.sql.diagnostics import Complaint
 from forerun.store.ledger import FAILING, DeltaFailed, own_name
 
-Finish = Callable[[duckdb.DuckDBPyConnection, Target, int], None]
+Finish = Callable[[duckdb.DuckDBPyConnection, Target], None]
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Computer:
         lifters: Sequence[Lifter],
         targets_of: Callable[[Lifter], Sequence[Target]],
         table_of: Callable[[Target], str],
-        finish: Finish = lambda connection, target, rows: None,
+        finish: Finish = lambda connection, target: None,
     ) -> Computed:
         """Builds the targets of each workflow into their tables. One workflow's failure does not stop another."""
         computed = Computed()
@@ -112,7 +112,7 @@ class Computer:
         chosen = plan(targets, ahead=True)
         tables, groups = [table_of(target) for target in targets], [target.lifter for target in targets]
         outcome = Execution(
-            self.context.engine, chosen, tables, groups, self._progress, lambda c, i, rows: finish(c, targets[i], rows)
+            self.context.engine, chosen, tables, groups, self._progress, lambda c, i: finish(c, targets[i])
         ).run()
         learn(chosen, outcome)
         for position, failure in outcome.failed.items():

@@ -77,7 +77,7 @@ class Outcome:
 
 
 class Execution:
-    """Builds result `i` of `plan` into `tables[i]`, then calls `finish` with `i` and its rows, on the same connection.
+    """Builds result `i` of `plan` into `tables[i]`, then calls `finish` with it on the same connection.
 
     Results of one group stand or fall together: after a failure, the rest of its group is not built.
     """
@@ -89,7 +89,7 @@ class Execution:
         tables: Sequence[str],
         groups: Sequence[object],
         progress: Progress,
-        finish: Callable[[duckdb.DuckDBPyConnection, int, int], None] = lambda connection, result, rows: None,
+        finish: Callable[[duckdb.DuckDBPyConnection, int], None] = lambda connection, result: None,
     ) -> None:
         self._engine, self._plan, self._tables, self._groups = engine, plan, tables, groups
         self._progress, self._finish = progress, finish
@@ -208,7 +208,7 @@ class Execution:
                 if own:
                     connection.execute(f"DROP TABLE {own.table}")
                 if fragment.result is not None:
-                    self._finish(connection, fragment.result, rows)
+                    self._finish(connection, fragment.result)
                 return _Built(table, rows)
         except (duckdb.Error, ForerunError) as error:
             return Failed(fragment, error, prefix)

@@ -58,14 +58,15 @@ class Publisher:
         self._tables[at] = scratch_table() if is_change else self._context.table_at(staged(place))
         return self._tables[at]
 
-    def finish(self, connection: duckdb.DuckDBPyConnection, target: Target, rows: int) -> None:
+    def finish(self, connection: duckdb.DuckDBPyConnection, target: Target) -> None:
         table = self._tables[at := (target.lifter.workflow.name, target.key)]
         if (kept := self._kept(*at)) and kept.action == "change":
             self._results[at] = Changes.of(connection, table, kept.new.types)
         else:
-            self._results[at] = checksum(connection, table, is_empty=not rows)
+            self._results[at] = checksum(connection, table)
         if target.key.startswith(FAILING):
-            is_change = isinstance(self._results[at], Changes)
+            is_change = isinstance(result := self._results[at], Changes)
+            rows = result.added + result.removed if isinstance(result, Changes) else result.rows
             counts = gating.counted(connection, self._context.project, target.key, table, rows, is_change)
             before = kept.record.counts if is_change and kept and kept.record else [0] * len(counts)
             self._counts[at] = list(map(add, before, counts))

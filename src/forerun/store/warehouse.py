@@ -40,10 +40,10 @@ def staged(place: tuple[str, str]) -> tuple[str, str]:
     return place[0], _STAGED + place[1]
 
 
-def checksum(connection: duckdb.DuckDBPyConnection, table: str, is_empty: bool = False) -> Checksum:
+def checksum(connection: duckdb.DuckDBPyConnection, table: str) -> Checksum:
     relation = connection.sql(f"FROM {table}")
     summed = f"SELECT count(*), sum(row_hash) FROM (SELECT hash(*COLUMNS(*)) AS row_hash FROM {table})"
-    rows, hashes = (0, 0) if is_empty else connection.execute(summed).fetchall()[0]
+    rows, hashes = connection.execute(summed).fetchall()[0]
     return Checksum(rows, str(hashes or 0), key_of(relation.columns, [str(type) for type in relation.types]))
 
 
