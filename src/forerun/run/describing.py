@@ -16,6 +16,7 @@ from forerun.run.context import Context, opened
 from forerun.run.options import Options
 from forerun.run.past import latest_reports
 from forerun.run.reports import CheckResult, OutputStatus, Problem, Report, RunReport, StateStatus, Status
+from forerun.run.staleness import NEVER_BUILT
 from forerun.run.status import status
 from forerun.store.ledger import FAILING, KEPT, PREVIOUS, ROLES, UNCHECKED, own_name
 
@@ -28,6 +29,7 @@ class Part(msgspec.Struct, kw_only=True):
     name: str
     kind: Literal["source", "step", "output"]
     is_python: bool = False
+    has_plan: bool = False
     path: str
     inputs: list[str] = []
     earlier: list[str] = []
@@ -45,6 +47,8 @@ class WorkflowStatus(Report):
     state: State
     schedule: str
     outputs: list[OutputStatus]
+    planned: list[str]
+    """The outputs that the plan builds: all, but in a dbt project."""
     built: float | None
     """When its outputs were last published, in Unix time."""
     checks: list[CheckResult]
@@ -68,11 +72,11 @@ def as_written(project: Definition, key: str) -> Step:
 def _state(outputs: list[OutputStatus], has_failed: bool) -> State:
     if not any(output.stale for output in outputs):
         return "up to date"
-    return "failed" if has_failed else "stale" if any(output.built for output in outputs) else "never run"
+    return "failed" if has_failed else "never run" if all(each.reason == NEVER_BUILT for each in outputs) else "stale"
 
 
 def _workflow(workflow: Workflow, found: Status, run: int | None, report: RunReport) -> WorkflowStatus:
-    name, timing = workflow.name, workflow.timing
+    name, timing, planned = workflow.name, workflow.timing, set(workflow.shown)
     outputs = [output for output in found.outputs if output.workflow == name]
     state = _state(outputs, name in report.failed)
     checks = report.checks if state == "failed" else found.checks
@@ -81,6 +85,7 @@ def _workflow(workflow: Workflow, found: Status, run: int | None, report: RunRep
         state=state,
         schedule=timing.cron.expression if timing.cron else CONTINUOUS * timing.is_continuous,
         outputs=outputs,
+        planned=[each.name for each in outputs if each.name.lower() in planned],
         built=max((datetime.fromisoformat(each.built).timestamp() for each in outputs if each.built), default=None),
         checks=[check for check in checks if check.workflow == name],
         errors=[each for each in report.errors if state == "failed" and each.text == report.failed[name]],
@@ -90,7 +95,8 @@ def _workflow(workflow: Workflow, found: Status, run: int | None, report: RunRep
 
 def _parts(context: Context, outputs: list[OutputStatus], failed: set[tuple[str, str]]) -> Iterator[Part]:
     project, by_step = context.project, dict[str, list[OutputStatus]]()
-    reached = {workflow.name: project.upstream(workflow.outputs) for workflow in context.workflows}
+    reached = {each.name: project.upstream([*each.outputs, *each.others]) for each in context.workflows}
+    planned = {key for workflow in context.workflows for key in workflow.shown}
     for output in outputs:
         by_step.setdefault(output.name.lower(), []).append(output)
     for key in (*project.sources, *(key for key in project.order if not key.startswith(ROLES))):
@@ -103,7 +109,8 @@ def _parts(context: Context, outputs: list[OutputStatus], failed: set[tuple[str,
         yield Part(
             name=project.name_of(key),
             kind="output" if own else "step",
-            is_python=bool(step.use),
+            is_python=bool(step.use) or step.path.endswith(".py"),
+            has_plan=key in planned,
             path=step.path,
             inputs=sorted({own_name(read.removeprefix(FAILING)) for read in reads if not read.startswith(PREVIOUS)}),
             earlier=[read.removeprefix(PREVIOUS) for read in reads if read.startswith(PREVIOUS)],

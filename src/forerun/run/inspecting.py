@@ -9,12 +9,14 @@ from typing import Any, Literal
 
 import msgspec
 
+from forerun.errors import RunError
 from forerun.plan.nodes import Query
 from forerun.project.config import FILE_NAME, read_text
 from forerun.project.definition import Definition
 from forerun.run import cataloguing, tracing, verifying
 from forerun.run.computing import Computer
 from forerun.run.context import Context, opened
+from forerun.run.dbt.context import DbtContext
 from forerun.run.describing import as_written
 from forerun.run.options import Options
 from forerun.run.progress import Progress
@@ -59,6 +61,9 @@ def code(root: Path, name: str) -> Code | None:
         if (key := _key(project, name)) in project.sources:
             return None
         step = as_written(project, key)
+        if not step.use and (not step.text or step.path.endswith(".py")):  # a model that only dbt can read
+            language: Literal["sql", "python"] = "python" if step.path.endswith(".py") else "sql"
+            return Code(text=read_text(project.root, step.path), language=language, path=step.path)
         if not step.use:
             return Code(text=step.text, language="sql", path=step.path)
         if step.path == FILE_NAME:
@@ -117,8 +122,20 @@ def preview(root: Path, workflow: str, name: str) -> Rows:
         return rows_of(query(context, sql).limit(SHOWN_ROWS))
 
 
+def _rows_of_test(context: DbtContext, name: str) -> Rows:
+    memory = context.memory
+    ids = (node.id for node in memory.graph.nodes if (node.resource, node.name) == ("test", name))
+    rendering = memory.kept.renderings.get(next(ids, ""))
+    if not (rendering and rendering.code) or rendering.holds_secret or rendering.writes:
+        raise RunError(f"only dbt can show the rows that fail {name}")
+    with memory.catalog.connection() as connection:
+        return rows_of(connection.sql(f"FROM (\n{rendering.code}\n) LIMIT {SHOWN_ROWS}"))
+
+
 def failing_rows(root: Path, check: CheckResult) -> Rows:
     with _opened(root, check.workflow) as context:
+        if isinstance(context, DbtContext):
+            return _rows_of_test(context, check.check)
         sql = f"FROM {FAILING}{quoting.name(check.step)} WHERE {quoting.name(check.check)} LIMIT {SHOWN_ROWS}"
         return rows_of(query(context, sql))
 

@@ -29,6 +29,7 @@ from forerun.store.ledger import (
     own_name,
 )
 
+NEVER_BUILT = "never built"
 _MOST_REASONS = 3
 _ARRIVING = ("source ", "table ", "file ", "files ", "the date", "the generation ", "something that ")
 Outside = Callable[[Source], tuple[SourceFile, ...] | str]
@@ -175,7 +176,7 @@ class Inputs:
         """What has happened since the output was built. Empty if nothing has."""
         current = self.recipe(workflow, key)
         if published is None:
-            return "never built"
+            return NEVER_BUILT
         if published.damage or published.recipe == current:
             return published.damage
         found = list(dict.fromkeys(self._differences(published.recipe, current, ledger)))

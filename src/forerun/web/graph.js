@@ -79,7 +79,8 @@ export default {
       this.reveal();
     },
     earlier(one, other) {
-      return other.x + other.y < one.x + one.y ? other : one;
+      const [along, across] = this.isDownward ? "yx" : "xy";
+      return (other[along] - one[along] || other[across] - one[across]) < 0 ? other : one;
     },
     // The card comes as near to the middle as it can, while the graph still fills the window.
     lookAt(card, scale) {
@@ -189,7 +190,8 @@ export default {
       const paths = ["", "", ""];
       for (const edge of this.edges) {
         const ends = [edge.from, edge.to].map((at) => this.cards[at].id);
-        paths[ends.includes(this.selected) ? 2 : !this.lit || ends.every((id) => this.lit.has(id)) ? 1 : 0] += edge.path;
+        const isLit = !this.lit || ends.every((id) => this.lit.has(id));
+        paths[!isLit ? 0 : ends.includes(this.selected) ? 2 : 1] += edge.path;
       }
       const series = { type: "custom", progressive: 0, emphasis: { disabled: true } };
       this.chart.setOption({

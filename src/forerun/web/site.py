@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 from forerun.errors import ForerunError
 from forerun.project.config import Config
+from forerun.project.dbt import is_dbt_project
 from forerun.project.definition import STATE_FOLDER
 from forerun.schedule.requests import Requests
 from forerun.schedule.scheduler import Scheduler
@@ -44,7 +45,7 @@ class Site:
 
     @property
     def can_design(self) -> bool:
-        return not self.is_read_only and not (self.root / "dbt_project.yml").exists()
+        return not self.is_read_only and not is_dbt_project(self.root)
 
 
 class View(NamedTuple):

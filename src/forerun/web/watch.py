@@ -8,13 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from forerun.errors import ForerunError
+from forerun.errors import ForerunError, RunError
 from forerun.project.definition import STATE_FOLDER
 from forerun.run.describing import Description, describe
 from forerun.run.reports import Problem
 from forerun.schedule.outline import signature_of
 from forerun.store.history import History
 from forerun.store.ledger import file_version
+from forerun.store.running import running
 from forerun.web.workers import Workers
 
 T = TypeVar("T")
@@ -61,7 +62,9 @@ class Watch:
         try:
             found = await self._workers.ask(describe, self._root)
         except ForerunError as error:
-            found = Problem.of(error)
+            # A run may hold what has to be read. What was known before it is then the best there is.
+            is_held = isinstance(error, RunError) and running(self._root / STATE_FOLDER, "run")
+            found = self.latest if self.latest and is_held else Problem.of(error)
         self._took = time.monotonic() - start
         self._due = time.monotonic() + max(_QUIET_SECONDS, _REST * self._took)
         if found != self.latest or stamp[0] != self._stamp[0]:

@@ -50,7 +50,11 @@ def _row(workflow: WorkflowStatus, prospect: Prospect | None, now: float, zone: 
         workflow.name,
         workflow.state,
         f"{stale:,} of {len(workflow.outputs):,} stale" if stale else f"{len(workflow.outputs):,}",
-        times.relative(min(workflow.built, now), now) if workflow.built else "never",
+        times.relative(min(workflow.built, now), now)
+        if workflow.built
+        else "never"
+        if workflow.state == "never run"
+        else "–",  # noqa: RUF001
         workflow.schedule or "by hand",
         deadline,
         slack,

@@ -18,8 +18,8 @@ from forerun.web.site import Site, View
 from forerun.web.views import notices
 from forerun.web.views.rewrites import Stepper, picture
 
-_DRAWN_WHOLE = 40
-"""Of a project with more sources and steps, one output is shown until others are chosen."""
+_DRAWN_WHOLE = 3
+"""Of a project with more outputs, one output is shown until others are chosen."""
 _ALL = "*"
 _ROWS_A_PAGE = 12
 
@@ -94,12 +94,12 @@ class _Planner:
         self._workflow, self._is_measured = query.get("workflow", ""), False
         self._workflow *= any(each.name == self._workflow for each in found.workflows)
         names = self._outputs()
-        usual = names[0] if len(found.parts) > _DRAWN_WHOLE and names else _ALL
+        usual = min(names) if sum(len(each.outputs) for each in found.workflows) > _DRAWN_WHOLE and names else _ALL
         self._output = query["output"] if query.get("output") in (_ALL, *names) else usual
 
     def _outputs(self) -> list[str]:
         chosen = (each for each in self._found.workflows if self._workflow in ("", each.name))
-        return list(dict.fromkeys(output.name for workflow in chosen for output in workflow.outputs))
+        return list(dict.fromkeys(name for workflow in chosen for name in workflow.planned))
 
     def _choices(self) -> dict[str, str]:
         return {_ALL: "All outputs"} | {name: name for name in self._outputs()}
@@ -178,8 +178,10 @@ async def _build(site: Site, query: Mapping[str, str]) -> None:
     def draw(_: str) -> None:
         if isinstance(found := site.watch.latest, Problem):
             notices.no_project(site, found)
-        elif found and any(workflow.outputs for workflow in found.workflows):
+        elif found and any(workflow.planned for workflow in found.workflows):
             _Planner(site, found, chosen).build()
+        elif found and any(workflow.outputs for workflow in found.workflows):
+            parts.empty("alt_route", "No output has a plan", "Only the table models and tests of dbt are planned.")
         else:
             notices.nothing_yet(site)
 

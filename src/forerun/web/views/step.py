@@ -66,7 +66,7 @@ class StepSide:
                 ui.space()
                 if self._site.can_design:
                     ui.link("Edit", parts.address("/design", step=part.name))
-                if part.kind == "output":
+                if part.has_plan:
                     ui.link("Plan", parts.address("/plan", output=part.name, workflow=self._workflow))
                 parts.icon_button("close", "Close", lambda: pick("")).props("aria-keyshortcuts=Escape")
             used = f"in workflow {self._workflow}" if self._workflow else "no output needs it"
