@@ -48,6 +48,9 @@ def test_an_installed_forerun_makes_and_runs_a_project(package, tmp_path):
     call(sys.executable, "-m", "pip", "install", *options, package(tmp_path / "package"))
     outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
     assert call(sys.executable, "-c", "import forerun; print(forerun.__file__)", **outside).stdout.startswith(str(site))
+    scripts_and_styles = [path for path in (ROOT / "src").rglob("*") if path.suffix in (".js", ".css")]
+    assert scripts_and_styles
+    assert all((site / path.relative_to(ROOT / "src")).exists() for path in scripts_and_styles)
     call(site / "bin/forerun", "init", "shop", **outside)
     report = json.loads(call(site / "bin/forerun", "run", "shop", "--json", **outside).stdout)
     assert [(output["name"], output["how"]) for output in report["outputs"]] == [("revenue", "full")]

@@ -113,7 +113,7 @@ export default {
       this.eye = this.fitting(cards);
       // Cards that lie too far apart to be read together are entered at the chosen one, or at the first.
       const chosen = cards.find((card) => card.id === this.selected);
-      if (this.eye.scale < LEGIBLE && (chosen || this.isDownward)) this.lookAt(chosen ?? cards.reduce(this.earlier), COMFORTABLE);
+      if (this.eye.scale < (chosen ? 1.5 : 1) * LEGIBLE && (chosen || this.isDownward)) this.lookAt(chosen ?? cards.reduce(this.earlier), COMFORTABLE);
       this.draw();
     },
     isInSight(card) {
@@ -231,7 +231,7 @@ export default {
       if (place.x + width * scale < 0 || place.y + height * scale < 0) return null;
       const isLit = this.lit?.has(card.id);
       const isOutlined = isLit || card.id === this.selected;
-      const opacity = this.lit && !isOutlined ? 0.4 : 1;
+      const opacity = this.lit && !isOutlined ? 0.5 : 1;
       const rect = (shape, style) => ({ type: "rect", cursor: "pointer", shape, style: { opacity, ...style } });
       const text = (y, words, font, fill) => ({
         type: "text",
@@ -256,7 +256,7 @@ export default {
         rect({ x: 0, y: 0, width, height, r: 7 }, { fill, stroke, lineWidth: isOutlined ? 2 : 1, opacity: 1, strokeOpacity: opacity }),
         rect({ x: 0, y: 0, width: 5, height, r: [7, 0, 0, 7] }, { fill: colour(card.kind) }),
         rect({ x: width - 15, y: 10, width: 8, height: 8, r: 4 }, { fill: tone || "none" }),
-        ...lines.map(([words, font, fill], at) => text((height - 16 * lines.length) / 2 + 16 * at + 3, words, font, fill)),
+        ...lines.map(([words, font, fill], at) => text((height - 16 * lines.length) / 2 + 16 * at + 4, words, font, fill)),
       ];
       return { type: "group", $mergeChildren: false, ...place, children };
     },

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
@@ -119,23 +120,27 @@ async def latest_run(site: Site) -> None:
 
 
 def _verdicts(site: Site, report: Verification) -> None:
-    others = [each for each in report.outputs if each.verdict != "equal"]
-    note = f"{len(report.outputs) - len(others)} of {count(len(report.outputs), 'output')} equal the steps as written"
+    others = [each for each in report.outputs if each.verdict == "differs"]
+    skipped = Counter(each.reason for each in report.outputs if each.verdict not in ("equal", "differs"))
+    equal = len(report.outputs) - len(others) - skipped.total()
+    note = f"{equal:,} of {count(len(report.outputs), 'output')} equal the steps as written"
     note += f", at {times.moment(site.verifier.ended, site.zone)}"
     with parts.card("Verification", note) as head:
         with head:
             parts.chip(*(("equal", "good") if report.ok else ("differs", "bad")))
             parts.icon_button("close", "Dismiss", site.verifier.dismiss)
-        for each in sorted(others, key=lambda each: each.verdict)[:_MOST_DIFFERENCES]:
+        for each in others[:_MOST_DIFFERENCES]:
             with parts.box("line pad"):
                 ui.label(f"{each.workflow}.{each.name}").classes("title")
-                parts.chip(each.verdict, "bad" if each.verdict == "differs" else "plain")
+                parts.chip("differs", "bad")
                 counts = f"{count(each.missing, 'row')} missing and {each.extra:,} extra" * bool(each.examples)
                 ui.label("; ".join(filter(None, [counts, each.reason]))).classes("muted")
             if each.examples:
                 parts.rows(each.examples)
         if len(others) > _MOST_DIFFERENCES:
             ui.label(f"forerun verify lists the other {len(others) - _MOST_DIFFERENCES}").classes("muted pad")
+        for reason, number in skipped.items():
+            ui.label(f"{number:,} not compared: {reason}").classes("muted pad")
 
 
 async def verification(site: Site) -> None:

@@ -25,7 +25,6 @@ _COLOURS = {"built": charts.BLUE, "unchanged": charts.GREY, "failed": charts.RED
 _RANGES = {100: "Last 100", 1000: "1,000", 10_000: "10,000"}
 _POINTS, _LISTED, _BARS, _ROWS_A_PAGE = 250, 10, 24, 10
 _FRAME = {"left": 64, "right": 24, "top": 36, "bottom": 30}
-_SPAN: charts.Options = {"boundaryGap": ["3%", "3%"], "splitNumber": 4}
 
 
 def _trends(zone: tzinfo, choose: Callable[[int], None], runs: list[PastRun]) -> None:
@@ -39,12 +38,13 @@ def _trends(zone: tzinfo, choose: Callable[[int], None], runs: list[PastRun]) ->
     ]
     sizes = [at(run, size(run.state_bytes), run.state_bytes) for run in runs]
     line = {"type": "line", "step": "end", "color": charts.GREEN, "symbolSize": 3, "areaStyle": {"opacity": 0.12}}
+    first, last = min(run.at for run in runs), max(run.at for run in runs)
+    margin = max(60, (last - first) / 40)
+    during = time_axis(min=shifted(first - margin, zone), max=shifted(last + margin, zone), splitNumber=4)
     with parts.box("pair"):
         with parts.card("Durations", "choose a dot to see its run"):
             seconds, key = axis("value", {"formatter": "{value} s"}), charts.legend(list(_COLOURS))
-            chart = charts.chart(
-                "Durations", 220, grid=_FRAME, legend=key, xAxis=time_axis(**_SPAN), yAxis=seconds, series=dots
-            )
+            chart = charts.chart("Durations", 220, grid=_FRAME, legend=key, xAxis=during, yAxis=seconds, series=dots)
             chart.on_point_click(lambda event: choose(int(event.data["value"][2])))
         has_state = any(run.state_bytes for run in runs)
         with parts.card("Size of the state", f"{size(runs[-1].state_bytes)} before compression" * has_state):
@@ -56,7 +56,7 @@ def _trends(zone: tzinfo, choose: Callable[[int], None], runs: list[PastRun]) ->
                 "Size of the state",
                 220,
                 grid=_FRAME,
-                xAxis=time_axis(**_SPAN),
+                xAxis=during,
                 yAxis=bytes,
                 series=[line | {"data": sizes}],
             )

@@ -80,6 +80,7 @@ class Stepper:
     def _go(self, at: int) -> None:
         self._show(at)
         self._moved(self._at)
+        ui.run_javascript(f"getHtmlElement({self._entries[self._at].id}).scrollIntoView({{block: 'nearest'}})")
 
     def _show(self, at: int) -> None:
         self._at = min(max(0, at), len(self._report.rewrites))
