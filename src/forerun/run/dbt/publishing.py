@@ -26,12 +26,12 @@ class _Gated(Publisher):
         super().__init__(context, maintenance)
         self._own_gate = gate
 
-    def finish(self, connection: duckdb.DuckDBPyConnection, target: Target, rows: int) -> None:
-        super().finish(connection, target, rows)
+    def finish(self, connection: duckdb.DuckDBPyConnection, target: Target) -> None:
+        super().finish(connection, target)
         if target.key.startswith(TESTS):
             at = target.lifter.workflow.name, target.key
-            found = connection.execute(f"SELECT * EXCLUDE test FROM {self._tables[at]} ORDER BY test").fetchall()
-            self._counts[at] = [int(value or 0) for value in chain.from_iterable(found)]
+            rows = connection.execute(f"SELECT * EXCLUDE test FROM {self._tables[at]} ORDER BY test").fetchall()
+            self._counts[at] = [int(value or 0) for value in chain.from_iterable(rows)]
 
     def _gate(self, workflow: Workflow, records: dict[str, Published], computed: Computed) -> None:
         self._own_gate(records)
