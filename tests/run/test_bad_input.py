@@ -143,3 +143,10 @@ def test_too_little_memory_names_the_setting(folder):
     folder.steps(all="select len(list(i::varchar)) from range(2000000) t(i)").toml("memory_limit = '5MB'")
     result = folder.cli("run", "--json", status=1)
     assert "raise memory_limit" in result.stderr
+
+
+@pytest.mark.parametrize("sql", ["select sum(amount) from orders", "from orders where amount > 5"])
+def test_a_stray_word_among_numbers_is_hinted_at(folder, sql):
+    folder.steps(total=sql).write("data/orders.csv", "id,amount\n1,2\n3,n/a\n")
+    assert "amount is text. In a source, one value such as NA" in folder.refusal()
+    assert "data/orders.csv:3" in folder.toml('sources.orders.columns = { amount = "int" }').refusal()

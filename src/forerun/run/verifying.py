@@ -50,12 +50,18 @@ def _parts(type: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
     return [(name, part) for name, part in type.children if isinstance(part, DuckDBPyType)]
 
 
-def _differences(connection: duckdb.DuckDBPyConnection, written: str, stored: str) -> None:
-    """Makes the table `differences`. Rows that are left over on both sides and differ only by rounding cancel."""
+def _differences(connection: duckdb.DuckDBPyConnection, written: str, stored: str) -> dict[str, int]:
+    """Counts the missing and the extra rows, and leaves any in the table `differences`.
+
+    Rows that are left over on both sides and differ only by rounding cancel.
+    """
     relation = connection.sql(f"FROM {stored}")
     schema = dict(zip(map(quoting.name, relation.columns), relation.types, strict=True))
     plain = ", ".join(f"{name}{' COLLATE C' * (str(type) == 'VARCHAR')} AS {name}" for name, type in schema.items())
     written, stored = (f"(SELECT {plain} FROM {table})" for table in (written, stored))
+    sizes = f"(SELECT count(*) FROM {written}) = (SELECT count(*) FROM {stored})"
+    if connection.execute(f"SELECT {sizes} AND NOT EXISTS (FROM {written} EXCEPT ALL FROM {stored})").fetchall()[0][0]:
+        return {}
     floats = [(name, str(type)) for name, type in schema.items() if str(type) in types.FLOATS]
 
     def exact(side: str) -> list[str]:
@@ -79,6 +85,7 @@ def _differences(connection: duckdb.DuckDBPyConnection, written: str, stored: st
         SELECT 'missing' AS difference, a.* EXCLUDE ({rank}) FROM a ANTI JOIN b ON {same}
         UNION ALL SELECT 'extra', b.* EXCLUDE ({rank}) FROM b ANTI JOIN a ON {same}"""
     )
+    return dict(connection.execute("SELECT #1, count(*) FROM temp.differences GROUP BY 1").fetchall())
 
 
 def _compare(connection: duckdb.DuckDBPyConnection, written: str, stored: str, result: Comparison) -> None:
@@ -87,9 +94,7 @@ def _compare(connection: duckdb.DuckDBPyConnection, written: str, stored: str, r
         columns = [", ".join(" ".join(column) for column in schema) for schema in (found, wanted)]
         result.verdict, result.reason = "differs", f"its columns are ({columns[0]}), not ({columns[1]})"
         return
-    _differences(connection, written, stored)
-    counts = dict(connection.execute("SELECT #1, count(*) FROM temp.differences GROUP BY 1").fetchall())
-    if counts:
+    if counts := _differences(connection, written, stored):
         result.verdict, result.missing, result.extra = "differs", counts.get("missing", 0), counts.get("extra", 0)
         sides = [f"(FROM temp.differences WHERE #1 = '{side}' ORDER BY ALL LIMIT {_EXAMPLES})" for side in counts]
         result.examples = rows_of(connection.sql(" UNION ALL ".join(sides)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -24,6 +25,9 @@ from forerun.sql.parse import find_in_tree, syntax_tree
 Schema = tuple[tuple[str, str], ...]
 _BOUND = quoting.name("forerun bound")
 _MOST_COLUMNS_SHOWN = 40
+_REFUSES_TEXT = re.compile(r"(No function matches|Cannot compare|Cannot mix).*\bVARCHAR\b")
+_TEXT_HINT = """{} is text. In a source, one value such as NA among numbers or dates makes a column so:
+list such values under nulls, or declare the type under columns to be shown the first"""
 _LONGEST_LIFTED = 200_000
 """Longer SQL is a list of values, which takes ten times as long to lift and to plan as to run."""
 
@@ -77,12 +81,20 @@ class Text:
         complaint = Complaint.of(error)
         place = (self.written and complaint.place(self.path, self.sql, prefix)) or self.line or Place(self.path)
         if (column := complaint.unknown_column) is None:
-            return kind(complaint.message, place, complaint.hint)
+            return kind(complaint.message, place, self._unexpected_text(complaint, place) or complaint.hint)
         hints = [did_you_mean(column, (name for _, schema in self.inputs for name, _ in schema))]
         for name, schema in self.inputs:
             more = ", …" * (len(schema) > _MOST_COLUMNS_SHOWN)
             hints.append(f"{name} has: {', '.join(column for column, _ in schema[:_MOST_COLUMNS_SHOWN])}{more}")
         return kind(f'no column named "{column}"', place, "\n".join(filter(None, hints)))
+
+    def _unexpected_text(self, complaint: Complaint, place: Place) -> str:
+        """A hint for a column of text that is used as a number or a date."""
+        if not _REFUSES_TEXT.match(complaint.message):
+            return ""
+        words = set(re.findall(r"\w+", place.excerpt[place.column - 1 :][: place.width].lower()))
+        found = (name for _, schema in self.inputs for name, type in schema if type == "VARCHAR")
+        return next((_TEXT_HINT.format(name) for name in found if name.lower() in words), "")
 
 
 class Lifted(NamedTuple):
