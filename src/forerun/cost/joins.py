@@ -73,6 +73,15 @@ class JoinSizes:
         theirs = max(1.0, min(other.rows, theirs) * overlap)
         return _Link(overlap / max(mine, theirs), min(mine, theirs), narrowed)
 
+    def _looked_up(self, both: Size, traces: Sequence[Trace], pairs: Sequence[tuple[Expr, Expr]]) -> list[Trace]:
+        """`traces`, with those of the smaller relation noted as following from the larger's, if joined by its key."""
+        sides = [trace for key in pairs[0] if (trace := trace_of(key, both)).value] if len(pairs) == 1 else []
+        sides.sort(key=lambda trace: self._statistics.relations[both.populations[trace.population].relation].rows)
+        if len(sides) < 2 or not sides[1].value or not self._sizer.is_key(both, sides[0]):
+            return list(traces)
+        via = sides[1].population, sides[1].value
+        return [t._replace(via=via) if t.population == sides[0].population and not t.via else t for t in traces]
+
     def join(self, node: Join, inputs: list[Size]) -> Size:
         both, offsets = product(inputs), node.offsets
         spans = [frozenset(range(offsets[i], offsets[i + 1])) for i in range(len(inputs))]
@@ -91,6 +100,7 @@ class JoinSizes:
             share, common, narrowed = self._link(both, inputs[i], inputs[j], pairs)
             populations.update(narrowed)
             shares[i][j] = shares[j][i] = share
+            traces = self._looked_up(both, traces, pairs)
             for key in (key for pair in pairs for key in pair if isinstance(key, Column)):
                 traces[key.index] = traces[key.index]._replace(most=min(traces[key.index].most, common))
         # As DuckDB would: stream the largest input, and join next whichever leaves the fewest rows.
@@ -120,6 +130,7 @@ class JoinSizes:
         pairs = [pair[:2] for pair in equated(node.expressions, node.left_columns) if pair[1].columns]
         share, common, _ = self._link(both, left, right, pairs) if pairs else _Link(GUESS, ANY, {})
         traces = both.traces[:left_width] if (left_width := node.left.width) == node.width else both.traces
+        traces = tuple(self._looked_up(both, traces, pairs)) if node.kind == "left" else traces
         if node.kind in ("semi", "anti"):
             kept = min(1.0, common / self._sizer.distinct(left, [key for key, _ in pairs])) if pairs else 0.5
             keys = columns_in(key for key, _ in pairs if isinstance(key, Column)) if node.kind == "semi" else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ GUESS = 0.4
 _LARGEST_TRACED = 60
 _MOST_TRACED_CONDITIONS = 12
 _MOST_POPULATIONS = 64
+_NEARLY_UNIQUE = 0.9
 
 
 class Trace(NamedTuple):
@@ -30,6 +31,8 @@ class Trace(NamedTuple):
     population: int = -1
     value: Expr | None = None
     most: float = ANY
+    via: tuple[int, Expr] | None = None
+    """Where a join looks its row up by a unique key: the population that refers to it, and by what value."""
 
 
 class Size(NamedTuple):
@@ -49,7 +52,11 @@ def product(sizes: Sequence[Size]) -> Size:
         if len(populations) > _MOST_POPULATIONS:
             traces += [Trace(most=min(t.most, size.rows)) for t in size.traces]
             continue
-        traces += [Trace(t.population + len(populations), t.value, min(t.most, size.rows)) for t in size.traces]
+        start = len(populations)
+        traces += [
+            Trace(t.population + start, t.value, min(t.most, size.rows), t.via and (t.via[0] + start, t.via[1]))
+            for t in size.traces
+        ]
         populations += size.populations
     return Size(min(1e30, prod(size.rows for size in sizes)), tuple(traces), tuple(populations))
 
@@ -68,7 +75,7 @@ def trace_of(expr: Expr, size: Size) -> Trace:
         or sum(v.size for v in values.values()) > _LARGEST_TRACED
     ):
         return Trace(most=min(most, 3 if expr.type == types.BOOLEAN else ANY))
-    return Trace(populations.pop(), substitute(expr, values), most)
+    return Trace(populations.pop(), substitute(expr, values), most, next(iter(below.values())).via)
 
 
 def _combinations(factors: Sequence[float]) -> float:
@@ -112,13 +119,18 @@ class Sizes:
         return Size(rows, size.traces, tuple(populations))
 
     def _factors(self, size: Size, exprs: Sequence[Expr]) -> list[float]:
-        """How many values each independent group of `exprs` could take, however many rows there are."""
+        """How many values each independent group of `exprs` could take, however many rows there are.
+
+        What is looked up by another of them adds none: a customer's name, beside an order's customer.
+        """
         together: dict[tuple[int, frozenset[int]], list[Trace]] = defaultdict(list)
         factors = []
-        for trace in dict.fromkeys(trace_of(expr, size) for expr in exprs):
+        wanted = dict.fromkeys(trace_of(expr, size) for expr in exprs)
+        given = {(trace.population, trace.value) for trace in wanted}
+        for trace in wanted:
             if trace.value is None:
                 factors.append(min(trace.most, max(1, size.rows / 10)))
-            else:
+            elif not (trace.via and (trace.via in given or self._pins_row(size, trace.via[0], wanted))):
                 whole = self._statistics.is_whole(size.populations[trace.population].relation)
                 together[trace.population, frozenset() if whole else trace.value.columns].append(trace)
         by_population: dict[int, list[float]] = defaultdict(list)
@@ -132,6 +144,17 @@ class Sizes:
             rows = self._statistics.relations[size.populations[index].relation].rows
             factors.append(found[0] if len(found) == 1 else drawn(_combinations(found), rows))
         return factors
+
+    def is_key(self, size: Size, trace: Trace) -> bool:
+        """Whether nearly every row of its relation has another value."""
+        if not isinstance(trace.value, Column) or not self._statistics.sampling:
+            return False
+        relation = size.populations[trace.population].relation
+        found = self._statistics.distinct(Population(relation), (trace.value,)) or 0
+        return found > _NEARLY_UNIQUE * self._statistics.relations[relation].rows
+
+    def _pins_row(self, size: Size, population: int, traces: Iterable[Trace]) -> bool:
+        return any(trace.population == population and self.is_key(size, trace) for trace in traces)
 
     def distinct(self, size: Size, exprs: Sequence[Expr]) -> float:
         return _combinations(self._factors(size, exprs))

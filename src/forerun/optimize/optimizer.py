@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from math import sqrt
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from forerun.optimize.sharing.parts import Parts
 from forerun.optimize.sharing.proposals import RISK, Proposer
 from forerun.optimize.sharing.selection import share_common_work
 from forerun.plan.foreign import runs_python
-from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, Shared
+from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, Shared, SidedJoin
 from forerun.plan.properties import is_blocking
 from forerun.plan.traverse import replaced, until_shared, walk
 
@@ -65,6 +66,20 @@ def _rewritten(change: Change, rewrite: Callable[[Node], Version]) -> Change:
 
 def _streams(tree: Node) -> bool:
     return not any(map(is_blocking, walk([tree], until_shared)))
+
+
+def _alike_readers(forest: Forest, shared: Shared) -> list[dict[TreeName, Node]]:
+    """Of a step with left joins, only those that read the same columns: each may need other joins."""
+    has_lookups = any(
+        isinstance(node, SidedJoin) and node.kind == "left" for node in walk([forest.trees[shared]], until_shared)
+    )
+    groups: dict[frozenset[int], dict[TreeName, Node]] = defaultdict(dict)
+    for name, tree in forest.readers(shared).items():
+        pruner = Pruner()
+        if has_lookups:
+            pruner.whole(tree)
+        groups[frozenset(pruner.used[shared])][name] = tree
+    return [group for group in groups.values() if len(group) > _FEW_READERS]
 
 
 def _untouched(roots: Sequence[Node], rewrites: Sequence[Rewrite]) -> frozenset[int]:
@@ -149,8 +164,8 @@ class Optimizer:
         self._begin(self._least)
         self._search.allow(self._seconds / 2)
         for shared in forest.shared_nodes(self._stake_below):
-            if shared in forest.trees and len(many := forest.readers(shared)) > _FEW_READERS:
-                # Readers that are alike become one, whose filters and joins can then reach the work below.
+            for many in _alike_readers(forest, shared) if shared in forest.trees else ():
+                # They become one, whose filters and joins can then reach the work below.
                 forest.apply(share_common_work(self._search, self._proposer, forest, many))
             if shared in forest.trees:
                 forest.apply(self._decide(forest, shared))
