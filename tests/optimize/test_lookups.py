@@ -30,7 +30,7 @@ def test_reports_over_one_wide_step_each_make_only_their_own_join(folder):
 
 
 def test_a_looked_up_column_adds_no_groups_to_its_key(folder):
-    write(folder, "sales", "SELECT i % 1000 AS shop FROM range(300000) AS t(i)")
-    write(folder, "shops", "SELECT i AS shop, 'town ' || i % 400 AS town FROM range(1000) AS t(i)")
+    write(folder, "sales", "SELECT hash(i) % 1000 AS shop FROM range(2000000) AS t(i)")
+    write(folder, "shops", "SELECT i::UBIGINT AS shop, 'town ' || i % 400 AS town FROM range(1000) AS t(i)")
     folder.steps(out="select shop, town, median(shop) from sales left join shops using (shop) group by all")
     assert 700 < folder.project.explain().fragments[-1].rows < 1400
