@@ -100,7 +100,8 @@ def _started(*arguments: object) -> Iterator[psutil.Popen]:
         try:
             yield process
         finally:
-            process.terminate()
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
 
 
 @contextmanager

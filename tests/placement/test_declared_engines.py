@@ -137,3 +137,7 @@ def test_another_package_adds_an_engine_and_a_kind_of_source(folder, tmp_path, m
     assert folder.run() == {"both": "step both runs every time: source picked has no version"}
     folder.toml(toml.replace("count = 5", "count = 10")).run()
     assert folder.rows('"both"') == [(94,)]
+    copies = set(folder.root.glob(".forerun/mirrors/*/*.parquet"))
+    folder.toml(toml.replace("count = 5", "count = 12"))
+    assert folder.json("query", "--sql", "select count(*) from squares")["rows"] == [[12]]
+    assert set(folder.root.glob(".forerun/mirrors/*/*.parquet")) == copies

@@ -35,7 +35,7 @@ def serving(root, *options):
             yield Server(process, f"http://{page.netloc}", page.query.removeprefix("token="), log)
         finally:
             process.terminate()
-    assert "Traceback" not in log.read_text(), log.read_text()
+    assert "most recent call last" not in log.read_text(), log.read_text()
     assert process.returncode == 0
 
 

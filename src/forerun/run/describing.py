@@ -62,6 +62,8 @@ class Description(Report):
     workflows: list[WorkflowStatus]
     states: list[StateStatus]
     orphans: list[str]
+    asks_outside: bool = False
+    """Whether finding out what is stale takes questions to a database or another system."""
 
 
 def as_written(project: Definition, key: str) -> Step:
@@ -102,7 +104,8 @@ def _parts(context: Context, outputs: list[OutputStatus], failed: set[tuple[str,
     for key in (*project.sources, *(key for key in project.order if not key.startswith(ROLES))):
         workflows = [name for name, keys in reached.items() if key in keys]
         if source := project.sources.get(key):
-            yield Part(name=source.name, kind="source", path=source.path, workflows=workflows)
+            there = source.spec.engine and source.spec.table and f"{source.spec.table} on {source.spec.engine}"
+            yield Part(name=source.name, kind="source", path=there or source.path, workflows=workflows)
             continue
         step, own = as_written(project, key), by_step.get(key, [])
         reads = [project.name_of(read) for read in project.inputs.get(step.name.lower(), ())]
@@ -130,4 +133,5 @@ def describe(root: Path) -> Description:
             workflows.append(_workflow(workflow, found, run.id if run else None, report))
             failed |= {(o.workflow, o.name) for o in report.outputs if (o.workflow, o.how) == (workflow.name, "failed")}
         parts = list(_parts(context, found.outputs, failed))
-    return Description(parts=parts, workflows=workflows, states=found.states, orphans=found.orphans)
+        asks = any(source.is_outside and not source.table for source in context.project.sources.values())
+    return Description(parts=parts, workflows=workflows, states=found.states, orphans=found.orphans, asks_outside=asks)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,6 +50,9 @@ def _of_kind(context: Context, source: Source, folder: Path) -> Path:
         version = kind.version(options)
         path = folder / f"{key_of(name, options, os.urandom(8) if version is None else version)}.parquet"
         if not path.exists():
+            if not context.is_writing:  # only runs sweep the folder, and the page reads all day
+                path = folder / f"{os.urandom(8).hex()}.parquet"
+                context.enter(ExitStack()).callback(path.unlink, missing_ok=True)
             _write(context, "FROM given", path, kind.read(options))
     except Exception as error:
         failure = blamed(error, f"source {source.name}", config.error("", *keys).place)

@@ -101,7 +101,8 @@ def loading(place: ui.element) -> Iterator[None]:
         except ForerunError as error:
             problem(error)
         finally:
-            place.props.pop("aria-busy", None)
+            if not place.is_deleted:
+                place.props.pop("aria-busy", None)
 
 
 def code(text: str, language: str = "sql") -> ui.html:

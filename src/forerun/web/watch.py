@@ -19,7 +19,7 @@ from forerun.store.running import running
 from forerun.web.workers import Workers
 
 T = TypeVar("T")
-_QUIET_SECONDS = 3
+_QUIET_SECONDS, _QUIET_SECONDS_OUTSIDE = 3, 300
 _REST = 20
 """With no edit and no run, the sources are looked at after a pause of so many times what a look takes."""
 _PATIENCE_SECONDS = 0.2
@@ -66,7 +66,8 @@ class Watch:
             is_held = isinstance(error, RunError) and running(self._root / STATE_FOLDER, "run")
             found = self.latest if self.latest and is_held else Problem.of(error)
         self._took = time.monotonic() - start
-        self._due = time.monotonic() + max(_QUIET_SECONDS, _REST * self._took)
+        quiet = _QUIET_SECONDS_OUTSIDE if isinstance(found, Description) and found.asks_outside else _QUIET_SECONDS
+        self._due = time.monotonic() + max(quiet, _REST * self._took)
         if found != self.latest or stamp[0] != self._stamp[0]:
             self.latest = found
             self._answers.clear()

@@ -159,7 +159,8 @@ class _Planner:
                 else:
                     self._report = await site.watch.recall(explanation, options)
             finally:
-                waiting.set_visibility(False)
+                if not waiting.is_deleted:
+                    waiting.delete()
         if self._tab == "rewrites":
             Stepper(site, options, self._report, self._step_to).build(self._rewrite)
         elif self._tab == "strategies":

@@ -11,7 +11,7 @@ from nicegui import ui
 from forerun.run.explaining import plan_with
 from forerun.run.options import Options
 from forerun.run.reports import Explanation, PlanView
-from forerun.show import svg_cards
+from forerun.show import plans, svg_cards
 from forerun.show.changes import only_in
 from forerun.show.tables import count, duration
 from forerun.web import parts
@@ -39,7 +39,9 @@ async def picture(title: str, view: PlanView, other: PlanView | None = None, cha
         side.props["aria-label"] = title
         with parts.box("toolbar"):
             parts.heading(title)
-            ui.label(f"{count(len(view.nodes), 'node')}, about {duration(view.seconds)}").classes("muted grow clip")
+            is_priced = view.stage != "lift" or not plans.engines_in(view)  # as written, it has no moves yet
+            note = count(len(view.nodes), "node") + f", about {duration(view.seconds)}" * is_priced
+            ui.label(note).classes("muted grow clip")
             if other:
                 parts.chip(f"{len(changed):,} {change}", "accent" if changed else "plain")
         graph = Graph(title, is_downward=True)
