@@ -159,6 +159,7 @@ _SECTIONS: dict[str, type[msgspec.Struct]] = {
     "steps": StepSettings,
     "workflows": WorkflowSettings,
 }
+_IN_A_WORD = re.compile(r"[\w-]")
 SECRET = re.compile(
     r"""(?i)(://[^\s:/@]*:(?=\S*@)|(?:password|token|secret|(?:\.|api_?)key)[\w.]*["']?\s*=\s*["']?)(?!\$\{)(\S+(?=@)|[^\s"';&]+)"""
 )
@@ -204,11 +205,19 @@ class Config:
         """An error at the last of `keys`, each of which is looked for after the one before."""
         start = stop = 0
         for key in keys:
-            if found := re.compile(rf"(?m)^[^#\n]*?(?<![\w-])({re.escape(key)})(?![\w-])").search(
-                self._text, self._text.rfind("\n", 0, stop) + 1
-            ):
-                start, stop = found.span(1)
+            if (found := self._find(key, self._text.rfind("\n", 0, stop) + 1)) >= 0:
+                start, stop = found, found + len(key)
         return ProjectError(message, Place.within(FILE_NAME, self._text, start, stop - start), hint)
+
+    def _find(self, word: str, start: int) -> int:
+        """Where it next stands whole and in no comment, or -1. Each step with checks asks, so this must be quick."""
+        text = self._text
+        while (start := text.find(word, start)) >= 0:
+            before, stop = text[text.rfind("\n", 0, start) + 1 : start], start + len(word)
+            if "#" not in before and not _IN_A_WORD.search(before[-1:] + text[stop : stop + 1]):
+                break
+            start += 1
+        return start
 
     def _refuse_twins(self, names: Iterable[str], section: str) -> None:
         seen: dict[str, str] = {}

@@ -268,19 +268,24 @@ def _rewritten(
     )
 
 
-def _with_held_steps(target: Target) -> Query:
-    steps, queries = target.lifter.relations.context.project.steps, target.lifter.queries
-    held = {queries[key].rows for key in steps.keys() & queries.keys() if steps[key].settings.keep == "memory"}
+def _with_held_steps(targets: Sequence[Target]) -> list[Query]:
+    steps = targets[0].lifter.relations.context.project.steps
+    keys = [key for key, step in steps.items() if step.settings.keep == "memory"]
 
-    def at(node: Node, inputs: list[Node]) -> Node:
+    def at(held: set[Node], node: Node, inputs: list[Node]) -> Node:
         return Shared(rebuilt(node, inputs), HELD, step=node.step) if node in held else rebuilt(node, inputs)
 
-    return replace(target.query, node=fold(target.query.node, at, {})) if held else target.query
+    def holding(target: Target) -> Query:
+        queries = target.lifter.queries
+        held = {queries[key].rows for key in keys if key in queries}
+        return replace(target.query, node=fold(target.query.node, partial(at, held), {})) if held else target.query
+
+    return list(map(holding, targets))
 
 
 def _cache_key(targets: Sequence[Target]) -> str:
     """A plan stays good while no relation that it reads has doubled or halved."""
-    relations, queries = targets[0].lifter.relations, list(map(_with_held_steps, targets))
+    relations, queries = targets[0].lifter.relations, _with_held_steps(targets)
     options, nodes = relations.context.options, list(walk(query.node for query in queries))
     sizes = [int(log2(1 + relations.statistics.relations[n.relation].rows)) for n in nodes if isinstance(n, Scan)]
     shapes = [(query.node.fingerprint, query.names, query.order) for query in queries]
@@ -301,7 +306,7 @@ def plan(targets: Sequence[Target], ahead: bool = False) -> Plan:
     key = "" if as_written or has_delta or has_engines else _cache_key(targets)
     if (cached := relations.plans.get(key)) and all(map(relations.statistics.holds, cached.relied_on)):
         return Plan(targets, cached, key, cached=True, seconds=time.perf_counter() - start)
-    queries, homes = list(map(_with_held_steps, targets)), [target.home for target in targets]
+    queries, homes = _with_held_steps(targets), [target.home for target in targets]
     choice = choose(relations, queries, as_written, ahead=ahead, searched=searched, homes=homes)
     if key:
         relations.plans.put(key, choice, walk(query.node for query in choice.results))
