@@ -18,6 +18,7 @@ from forerun.optimize.isolation import isolated
 from forerun.optimize.matrices.lookups import multiply_on_join_inputs
 from forerun.optimize.optimizer import Optimizer
 from forerun.optimize.rule import RULES, Rewrite
+from forerun.optimize.rules.ranks import drop_rows_below_top_ranks
 from forerun.plan.foreign import Linear, runs_python
 from forerun.plan.moves import LOCAL, Move
 from forerun.plan.nodes import Node, Opaque, Query, Scan, Shared
@@ -234,7 +235,9 @@ def _rewritten(
         results, model = _over(queries, isolated(with_sharing(nodes))), cost_model(relations, sampling=False)
         return Choice(results, [model.estimate(fragment.node) for fragment in cut(results)])
     with _no_garbage_collection():
-        optimizer = Optimizer(nodes, partial(cost_model, relations), options.disable, searched)
+        # Only DuckDB has the aggregate that this rule needs, so it would keep a ranking off other engines.
+        disabled = [*options.disable, *[drop_rows_below_top_ranks.__name__] * bool(relations.remote or options.engine)]
+        optimizer = Optimizer(nodes, partial(cost_model, relations), disabled, searched)
         for copy in optimizer.assume_copies(copies, _COPIES_SHARE * context.engine.memory):
             if ahead:
                 relations.ahead.start(copy)
