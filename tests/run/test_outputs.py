@@ -153,6 +153,13 @@ def test_odd_names_stay_text(folder, name):
     assert [path.name for path in (folder.root / "out").iterdir()] == [f"{name}.csv"]
 
 
+def test_a_sort_with_too_little_memory_for_its_threads_runs_on_fewer(folder):
+    rows = "select range as id, md5(range::text) as note from range(1000000)"
+    folder.sql(f"COPY ({rows}) TO '{folder.root}/data/notes.parquet' (ROW_GROUP_SIZE 30000)")
+    folder.steps(sorted="from notes order by note").toml("memory_limit = '50MB'\nthreads = 16").run()
+    assert folder.sql("SELECT count(*), min(note) = min(note) FILTER (rowid = 0) FROM sorted") == [(1000000, True)]
+
+
 def test_a_sort_and_a_join_larger_than_memory_spill(folder):
     rows = "select i, repeat(i::varchar, 16) as pad from range(600000) t(i)"
     folder.steps(wide=rows, sorted="select a.i, b.pad from wide a join wide b using (pad) order by pad desc")

@@ -124,6 +124,9 @@ class DuckDB:
             for kind, name in self.connection.execute(found).fetchall():
                 self.connection.execute(f"DROP {kind.removeprefix('BASE ')} memory.main.{quoting.name(name)}")
 
+    def use_threads(self, count: int) -> None:
+        self.connection.execute(f"SET GLOBAL threads = {count}")
+
     def cursor(self) -> duckdb.DuckDBPyConnection:
         with self._guard:
             cursor = self.connection.cursor()

@@ -97,7 +97,8 @@ class Execution:
         self._stored: dict[Shared, tuple[str, Sequence[str]]] = {}
         self._running: dict[Future[_Built | Failed], _Job] = {}
         self._crowded: set[Fragment] = set()
-        self._must_be_alone: set[Fragment] = set()
+        self._alone: dict[Fragment, int] = {}
+        """Those that ran out of memory, each with the threads of its next try."""
         self._estimates: dict[Fragment, Estimate] = {}
         self._waiting: list[Fragment] = []
         self._readers: Counter[Shared] = Counter()
@@ -160,12 +161,12 @@ class Execution:
 
     def _next(self) -> Fragment | None:
         running = [job.fragment for job in self._running.values()]
-        if not self._must_be_alone.isdisjoint(running):
+        if not self._alone.keys().isdisjoint(running):
             return None
         room = self._engine.memory / 2 - sum(self._estimates[fragment].memory for fragment in running)
         for fragment in self._waiting:
             if fragment.needs <= self._stored.keys():
-                if not running or (self._estimates[fragment].memory < room and fragment not in self._must_be_alone):
+                if not running or (self._estimates[fragment].memory < room and fragment not in self._alone):
                     return fragment
         return None
 
@@ -181,6 +182,8 @@ class Execution:
         table = scratch_table() if fragment.result is None else self._tables[fragment.result]
         table, begun = (fragment.is_copy and self._plan.relations.ahead.claim(fragment.node)) or (table, None)
         self._progress.started(self._plan.label(fragment))
+        if fragment in self._alone:
+            self._engine.use_threads(self._alone[fragment])
         job = _Job(fragment, self._account())
         self._running[pool.submit(self._build, fragment, table, begun)] = job
         if len(self._running) > 1:
@@ -235,6 +238,8 @@ class Execution:
         self._progress.finished(
             self._plan.label(fragment), None if isinstance(result, Failed) else result.rows, seconds
         )
+        if fragment in self._alone:
+            self._engine.use_threads(self._engine.threads)
         if not isinstance(result, Failed):
             done = self._outcome.done[fragment] = Done(self._estimates[fragment], result.rows, seconds, job.own_seconds)
             if fragment.result is not None:
@@ -245,13 +250,18 @@ class Execution:
                 if done.surprises and self._plan.key:
                     self._surprises.add(fragment.shared)
             self._release(fragment)
-        elif isinstance(result.error, duckdb.OutOfMemoryException) and fragment in self._crowded:
-            self._crowded.remove(fragment)
-            self._must_be_alone.add(fragment)
+        elif isinstance(result.error, duckdb.OutOfMemoryException) and (threads := self._threads_to_retry(fragment)):
+            self._crowded.discard(fragment)
+            self._alone[fragment] = threads
             self._waiting.insert(0, fragment)
             self._progress.planned(1)
         else:
             self._abandon(result)
+
+    def _threads_to_retry(self, fragment: Fragment) -> int:
+        """Alone first, then on ever fewer, as each thread holds rows that cannot spill. None after one."""
+        threads = self._alone.get(fragment, self._engine.threads)
+        return threads if fragment in self._crowded else (threads + 2) // 4
 
     def _release(self, fragment: Fragment) -> None:
         for shared in fragment.needs:
