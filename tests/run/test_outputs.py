@@ -160,6 +160,12 @@ def test_a_sort_with_too_little_memory_for_its_threads_runs_on_fewer(folder):
     assert folder.sql("SELECT count(*), min(note) = min(note) FILTER (rowid = 0) FROM sorted") == [(1000000, True)]
 
 
+@pytest.mark.parametrize(("settings", "threads"), [("", 1), ("threads = 3", 3)])
+def test_unless_they_are_set_the_threads_follow_the_memory_limit(folder, settings, threads):
+    folder.steps(used="select current_setting('threads')").toml(f"memory_limit = '300MB'\n{settings}").run()
+    assert folder.rows("used") == [(threads,)]
+
+
 def test_a_sort_and_a_join_larger_than_memory_spill(folder):
     rows = "select i, repeat(i::varchar, 16) as pad from range(600000) t(i)"
     folder.steps(wide=rows, sorted="select a.i, b.pad from wide a join wide b using (pad) order by pad desc")

@@ -33,6 +33,8 @@ _SETTINGS = {
 }
 _PROCESS_BYTES = 100_000_000
 _THREAD_BYTES = 8_000_000
+_WORKING_BYTES = 125_000_000
+"""What a thread needs for its buffers and the row group that it writes."""
 _UNCOUNTED_SHARE = 0.12
 """Of its limit, what DuckDB takes beyond it, mostly as memory that it has freed and not given back."""
 _LEAST_BYTES = 128_000_000
@@ -94,13 +96,16 @@ class DuckDB:
             for name, value in {**settings, "TimeZone": timezone, **_SETTINGS}.items():
                 if value is not None:
                     self.connection.execute(f"SET GLOBAL {name} = {quoting.string(str(value))}")
-            ((self.threads, memory),) = self.connection.execute(
+            ((cores, memory),) = self.connection.execute(
                 "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
             ).fetchall()
         except duckdb.Error as error:
             raise ProjectError(
                 f"DuckDB refuses a setting: {Complaint.of(error).message}", Place("forerun.toml")
             ) from None
+        affordable = max(1, (memory - _PROCESS_BYTES) // _WORKING_BYTES)
+        self.threads: int = threads or min(cores, affordable)
+        self.use_threads(self.threads)
         self.memory: int = memory
         """What DuckDB may hold."""
         self._limit = memory if memory_limit else None

@@ -216,7 +216,8 @@ def _failure(root: Path, name: str, files: Sequence[SourceFile], folder: Path, e
         if not os.access(file.path, os.R_OK):
             return ProjectError(f'a file of source "{name}" has gone or cannot be read', Place(shown(root, file.path)))
     if isinstance(error, duckdb.OutOfMemoryException):
-        return RunError(f'ran out of memory reading source "{name}"', hint="raise memory_limit in forerun.toml")
+        hint = "raise memory_limit in forerun.toml, or lower threads"
+        return RunError(f'ran out of memory reading source "{name}"', hint=hint)
     # DuckDB wraps the system's reason for a failed write in JSON.
     wrapped = re.search(r'": ([^"]+)","errno"', str(error))
     cause = error.strerror if isinstance(error, OSError) else wrapped[1] if wrapped else raw.reason(error)
