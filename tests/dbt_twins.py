@@ -20,13 +20,18 @@ def contents(path, skipped_columns=()):
     with duckdb.connect(path, read_only=True) as connection:
         connection.execute("SET file_search_path = ?", [str(path.parent)])
         relations = connection.execute(
-            "SELECT table_schema, table_name, table_type FROM information_schema.tables "
+            "SELECT table_schema, table_name, (table_type, table_comment) FROM information_schema.tables "
             "WHERE table_schema != '_forerun'"
         ).fetchall()
         for schema, name, kind in relations:
             try:
                 table = connection.sql(f'FROM "{schema}"."{name}"')
                 columns = list(zip(table.columns, map(str, table.types), strict=True))
+                comments = connection.execute(
+                    "SELECT column_name, comment FROM duckdb_columns() WHERE (schema_name, table_name) = (?, ?)",
+                    [schema, name],
+                ).fetchall()
+                kind = kind, sorted(comments)
                 values = [
                     f"printf('%.8e', #{at} + 0)" if type in ("DOUBLE", "FLOAT") else f"#{at}::VARCHAR"
                     for at, (column, type) in enumerate(columns, 1)

@@ -18,17 +18,16 @@ def built(report):
 def test_new_data_and_edits(shop):
     handed = {output["name"] for output in shop.build()["outputs"] if "dbt's statements" in output["reason"]}
     assert handed == {*ALWAYS, "regions", "typed", "exported", "arrivals", "latest", "customer_history"}
-    shop.sql(NEW_DATA)
-    assert built(shop.build()) >= {"revenue", "arrivals", "customer_history"}
     shop.sql(NEW_DATA + "; COPY (SELECT 'new' AS page) TO '{folder}/files/visits/2.parquet'")
     report = shop.build()
     assert not report["imported_dbt"]
-    assert "regions" not in built(report) and "pages" in built(report)
+    assert "regions" not in built(report) and built(report) >= {"pages", "revenue", "arrivals", "customer_history"}
 
     shop.sql(
         "ALTER TABLE raw.\"Clients\" ADD age INT; UPDATE raw.orders SET status = 'void', customer = 9 WHERE id = 3"
     )
     shop.replace("models/marts/by_customer.sql", "max(day)", "count(*) as n, max(day)")
+    shop.replace("models/models.yml", "description: It's one row each", "description: ''")
     shop.replace("seeds/regions.csv", "45600", "45601")
     shop.replace("files/rates.csv", "0.5", "0.25")
     assert shop.build()["tests"]["warn"] == 2

@@ -37,23 +37,23 @@ def make_folder(state: Path) -> None:
 class CacheFile(Generic[T]):
     def __init__(self, state: Path, name: str, kind: type[T]) -> None:
         self._state = state
-        self._path = state / "cache" / name
+        self.path = state / "cache" / name
         self._kind = kind
 
     def read(self) -> T | None:
         try:
-            version, _, data = self._path.read_bytes().partition(b"\n")
+            version, _, data = self.path.read_bytes().partition(b"\n")
             return msgspec.msgpack.decode(data, type=self._kind) if version == code_version().encode() else None
         except (OSError, msgspec.DecodeError):
             return None
 
     def write(self, value: T) -> None:
-        aside = self._path.with_name(f"{self._path.name}.{os.getpid()}.{threading.get_ident()}")
+        aside = self.path.with_name(f"{self.path.name}.{os.getpid()}.{threading.get_ident()}")
         with suppress(OSError):
             try:
                 make_folder(self._state)
-                self._path.parent.mkdir(exist_ok=True)
+                self.path.parent.mkdir(exist_ok=True)
                 aside.write_bytes(code_version().encode() + b"\n" + msgspec.msgpack.encode(value))
-                aside.replace(self._path)
+                aside.replace(self.path)
             finally:
                 aside.unlink(missing_ok=True)

@@ -150,7 +150,6 @@ class _Describer:
         reasons = {
             "it is in another database": node.database != self._config.credentials.database,
             "its contract": node.contract.enforced,
-            "its persist_docs": any((config.persist_docs or {}).values()),
             **{f"its {name}": config.get(name) for name in _TABLE_CONFIGS},
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
@@ -226,7 +225,14 @@ class _Describer:
             if materialized == "test"
             else ("",) * 3,
             "meta": msgspec.to_builtins(config.meta or {}, enc_hook=str, str_keys=True),
+            "comments": _comments(node) if node.resource_type == "model" else {},
         }
+
+
+def _comments(node: Any) -> dict[str, str]:
+    wanted = node.config.get("persist_docs") or {}
+    own = {"": node.description} if wanted.get("relation") and node.description else {}
+    return own | {name.lower(): each.description for name, each in node.columns.items() if wanted.get("columns")}
 
 
 def _bare(macro: str) -> str:

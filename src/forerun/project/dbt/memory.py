@@ -17,8 +17,9 @@ import msgspec
 from forerun.errors import Place, ProjectError
 from forerun.project.config import Config
 from forerun.project.dbt import PROJECT_FILE, settings
-from forerun.project.dbt.catalog import Catalog, Notes
+from forerun.project.dbt.catalog import Catalog, Entry, Notes
 from forerun.project.dbt.records import Built, Call, Graph, Node, Outcome, Rendering
+from forerun.project.dbt.secrets import holds_secret
 from forerun.project.dbt.versions import Versions
 from forerun.project.definition import STATE_FOLDER
 from forerun.project.parsed import Parsed
@@ -41,6 +42,8 @@ class Kept(msgspec.Struct):
     selections: dict[str, set[str]] = {}
     renderings: dict[str, Rendering] = {}
     built: dict[str, Built] = {}
+    commented: dict[str, str] = {}
+    """A hash of the comments that each relation was given."""
     notes: Notes = msgspec.field(default_factory=Notes)
     failing: dict[str, Outcome] = {}
     """The tests that failed or warned when they last ran."""
@@ -92,6 +95,7 @@ class Memory:
         self.config, self.parsed, self._stack = Config(root), Parsed(self.state), stack
         settings.refuse_others(self.config)
         self._file = _cache(self.state, call.target)
+        self._version = file_version(self._file.path)
         self.kept = kept = self._file.read() or Kept()
         self._before = msgspec.msgpack.encode(kept)
         stack.push(lambda kind, *_: self._save() if kind is None else None)
@@ -171,9 +175,12 @@ class Memory:
         self._stack.push(lambda kind, error, trace: catalog.close(error))
         return catalog
 
+    def _is_secret(self, sql: str) -> bool:
+        return holds_secret(sql, [*self.kept.variables, *(self.session.watcher.variables if self.has_session else ())])
+
     @cached_property
     def versions(self) -> Versions:
-        return Versions(self.root, self.catalog, self.parsed, self.clock)
+        return Versions(self.root, self.catalog, self.parsed, self.clock, self._is_secret)
 
     @cached_property
     def _unstored(self) -> set[str]:
@@ -202,6 +209,12 @@ class Memory:
         if self.has_session:
             kept.variables |= {name: _variable(name) for name in self.session.watcher.variables}
         kept.renderings = {id: each for id, each in kept.renderings.items() if not each.holds_secret}
-        if msgspec.msgpack.encode(kept) != self._before:
+        if kept.notes.listing and "catalog" in vars(self) and self.catalog.is_open:
+            views = kept.notes.listing.relations
+            views |= {
+                k: Entry(each.location, each.kind) for k, each in views.items() if self._is_secret(each.select or "")
+            }
+        is_overtaken = not self._write and file_version(self._file.path) != self._version  # by a run
+        if msgspec.msgpack.encode(kept) != self._before and not is_overtaken:
             self._file.write(kept)
         self.parsed.save()

@@ -52,6 +52,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     thresholds: tuple[str, str, str] = ("", "", "")
     """A test's severity, warn_if and error_if."""
     meta: dict[str, Any] = {}
+    comments: dict[str, str] = {}
+    """What persist_docs asks for, by column in lower case. The relation's own has no name."""
 
     @property
     def relation(self) -> str:

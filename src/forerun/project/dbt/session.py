@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import click
-import duckdb
 from dbt.adapters.duckdb.connections import DuckDBConnectionManager
 from dbt.adapters.factory import get_adapter
 from dbt.artifacts.schemas.results import RunStatus, TestStatus
@@ -30,32 +28,15 @@ from forerun.errors import Place, ProjectError
 from forerun.project.dbt import PROJECT_FILE, describing
 from forerun.project.dbt.catalog import Catalog
 from forerun.project.dbt.records import END, Call, Graph, Node, Outcome, Profile, Rendering, Statement, Trace
-from forerun.project.dbt.watching import Hosted, Seen, Watcher
+from forerun.project.dbt.secrets import holds_secret, scrubbed
+from forerun.project.dbt.watching import Hosted, Rehearsal, Seen, Watcher, only_reads
 
 _QUIETLY = ("--log-level", "none", "--log-level-file", "none", "--no-use-colors", "--no-send-anonymous-usage-stats")
 _PASSED_ON = ("JinjaLogInfo", "JinjaLogWarning", "PrintEvent", "NoNodesForSelectionCriteria", "AdapterEventWarning")
-_SECRET_NAME = re.compile("(?i)secret|passw|token|credential|salt|(api|access|private).?key")
-_SECRET_SQL = re.compile(r"(?i)\bcreate\s+(\w+\s+){0,3}secret\b|\bset\s+(\w+\s+)?\w*(secret|token|key)|password=")
 
 
 class _Writes(BaseException):
     """Jinja is about to change the database."""
-
-
-def _pass_on(event: Any) -> None:
-    if event.info.name in _PASSED_ON:
-        print(event.info.msg, file=sys.stderr)
-
-
-def _only_reads(sql: str) -> bool:
-    try:
-        return all(each.type.name == "SELECT" for each in duckdb.extract_statements(sql))
-    except duckdb.Error:
-        return True  # running it will say what is wrong
-
-
-def _outcome(result: Any) -> Outcome:
-    return Outcome(result.node.unique_id, str(result.status), result.message, result.failures, result.execution_time)
 
 
 def _arguments(call: Call) -> list[str]:
@@ -88,7 +69,9 @@ class Session:
         self._listed: dict[str, Any] = {}
         self._inlined: dict[str, Seen] = {}
         with _reworded(), self.watcher.watching(Seen()) as seen:
-            outer = cli.make_context("dbt", ["build"], obj={"callbacks": [_pass_on], "dbt_runner_command_args": []})
+            outer = cli.make_context(
+                "dbt", ["build"], obj={"callbacks": [self._pass_on], "dbt_runner_command_args": []}
+            )
             outer.invoked_subcommand = "build"
             context = stack.enter_context(build.make_context("build", _arguments(call), outer))
             stack.callback(DuckDBConnectionManager.close_all_connections)
@@ -106,6 +89,10 @@ class Session:
         self.is_fleeting = seen.is_fleeting
         self.selected = {node.unique_id for node in self._task._flattened_nodes or ()} | self._task.selected_unit_tests
         group_lookup.init(self._manifest, self.selected)
+
+    def _pass_on(self, event: Any) -> None:
+        if event.info.name in _PASSED_ON and not self.watcher.rehearsal:
+            print(event.info.msg, file=sys.stderr)
 
     @staticmethod
     def _refuse_other_adapters(context: click.Context) -> None:
@@ -128,9 +115,11 @@ class Session:
         return describing.profile_of(self._task.config.credentials, with_secrets=True)
 
     def build_all(self) -> list[Outcome]:
-        """As `dbt build` does, on connections of dbt's own."""
+        """As `dbt build` does, on connections of dbt's own, which close too early if it has no threads."""
+        for name in ("single_threaded", "SINGLE_THREADED"):
+            object.__setattr__(self._task.args, name, False)
         with _reworded():
-            return list(map(_outcome, self._task.run().results))
+            return list(map(self._outcome, self._task.run().results))
 
     def use(self, catalog: Catalog) -> None:
         """Has dbt work on `catalog`, and see the relations that it now holds."""
@@ -175,7 +164,6 @@ class Session:
                 seen.reads_project |= own.reads_project
 
     def _rendering(self, node: Node, code: str, seen: Seen, asked: Trace, scope: str) -> Rendering:
-        secrets = [os.environ.get(name, "") for name in self.watcher.variables if _SECRET_NAME.search(name)]
         texts = [code, *(statement.sql for statement in seen.trace.statements)]
         return Rendering(
             key=node.key,
@@ -183,9 +171,7 @@ class Session:
             asked=asked,
             scope=scope * seen.reads_project,
             is_fleeting=seen.is_fleeting,
-            holds_secret=any(
-                _SECRET_SQL.search(text) or any(len(s) > 5 and s in text for s in secrets) for text in texts
-            ),
+            holds_secret=any(holds_secret(text, self.watcher.variables) for text in texts),
         )
 
     def render(self, node: Node, scope: str, before: Callable[[str], None]) -> Rendering | str:
@@ -196,7 +182,7 @@ class Session:
 
         def before_query(sql: str) -> None:
             before("")
-            if not _only_reads(sql):
+            if not only_reads(sql):
                 raise _Writes
 
         with self.watcher.watching(Seen(Trace(), before_query, before)) as seen:
@@ -206,7 +192,7 @@ class Session:
             except _Writes:
                 return "its Jinja writes to the database"
             except Exception as error:
-                return str(error)
+                return scrubbed(str(error), self.watcher.variables)
         seen.is_fleeting |= not seen.is_repeatable
         return self._rendering(node, code, seen, seen.trace, scope)
 
@@ -219,11 +205,22 @@ class Session:
             asked = Trace([each for each in statements if "(describe" in each.sql and "__dbt_tmp" not in each.sql])
             code = next((each.sql for each in reversed(statements) if each.answer), "")
         rendering = self._rendering(node, code, seen, asked, scope)
-        rendering.outcomes = list(map(_outcome, results))
-        rendering.writes = not all(_only_reads(each.sql) for each in asked.statements)
+        rendering.outcomes = list(map(self._outcome, results))
+        rendering.writes = not all(only_reads(each.sql) for each in asked.statements)
         if seen.is_repeatable and all(each.status not in ("error", "partial success") for each in rendering.outcomes):
             rendering.script = seen.trace
         return rendering, statements
+
+    def rehearse(self, node: Node, scope: str) -> Rendering | None:
+        """What dbt would run to build the node now. None where that cannot be told without changing something."""
+        assert self._catalog
+        with self._catalog.connection() as connection:
+            self.watcher.rehearsal = Rehearsal(connection)
+            try:
+                rendering, _ = self.execute(node, scope)
+            finally:
+                self.watcher.rehearsal = None
+        return rendering if rendering.script else None
 
     def _build(self, node: Node, seen: Seen) -> tuple[list[Any], str, Trace]:
         runner, asked = self._task.get_runner(own := self._afresh(node.id)), Trace()
@@ -254,6 +251,10 @@ class Session:
                     task.safe_run_hooks(self._adapter, node.id, {})
         return task.node_results, "", Trace()
 
+    def _outcome(self, result: Any) -> Outcome:
+        message = result.message and scrubbed(result.message, self.watcher.variables)
+        return Outcome(result.node.unique_id, str(result.status), message, result.failures, result.execution_time)
+
     def _result(self, outcome: Outcome) -> Any:
         node = self._manifest.expect(outcome.id)
         status = (TestStatus if outcome.status in ("pass", "warn", "fail") else RunStatus)(outcome.status)
@@ -278,6 +279,9 @@ class Session:
         for id, code in codes.items():
             if hasattr(node := self._manifest.nodes.get(id), "compiled_code") and not node.compiled:
                 node.compiled_code, node.compiled = code, True
+        for node in self._manifest.nodes.values():
+            if holds_secret(getattr(node, "compiled_code", None) or "", self.watcher.variables):
+                self._afresh(node.unique_id).compiled_code = None
         write_manifest(self._manifest, folder)
 
 

@@ -24,12 +24,17 @@ class Unknown(Exception):
 
 
 class Versions:
-    def __init__(self, root: Path, catalog: Catalog, parsed: Parsed, clock: datetime) -> None:
+    def __init__(
+        self, root: Path, catalog: Catalog, parsed: Parsed, clock: datetime, is_secret: Callable[[str], bool]
+    ) -> None:
+        self._is_secret = is_secret
         self._root, self._catalog, self._parsed, self._clock = root, catalog, parsed, clock
         self._known: dict[tuple[str, bool], tuple[str | None, set[str]]] = {}
         self._generation = catalog.generation
 
     def references(self, sql: str) -> References:
+        if self._is_secret(sql):
+            raise Unknown("its SQL holds a secret")
         try:
             found = self._parsed.step("", sql)
         except ForerunError as error:

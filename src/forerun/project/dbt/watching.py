@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, ItemsView, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 import duckdb
 import jinja2.filters
 import jinja2.runtime
+from dbt.adapters.duckdb.connections import DuckDBConnectionManager
 from dbt.adapters.duckdb.environments.local import DuckDBConnectionWrapper, LocalEnvironment
 from dbt.context import base
 from dbt_common.clients.jinja import MacroFuzzEnvironment
@@ -22,6 +24,14 @@ from forerun.project.dbt.records import Statement, Trace, key_at
 _FLEETING = {"run_started_at", "invocation_id", "lipsum", "results", "schemas", "database_schemas"}
 _WHOLE_PROJECT = {"graph", "selected_resources", "invocation_args_dict"}
 _NAMES_TEMPORARY_TABLES = "macro.dbt.py_current_timestring"
+_CREATES_FROM_A_QUERY = re.compile(r"(?is)\bcreate\s+(temporary\s+)?table\s[^(]*\sas\s*\(")
+
+
+def only_reads(sql: str) -> bool:
+    try:
+        return all(each.type.name == "SELECT" for each in duckdb.extract_statements(sql))
+    except duckdb.Error:
+        return True  # running it will say what is wrong
 
 
 @dataclass
@@ -77,7 +87,7 @@ class _Variables(Mapping[str, str]):
 
 
 class _Cursor:
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, watcher: Watcher) -> None:
+    def __init__(self, cursor: Any, watcher: Watcher) -> None:
         self._cursor, self._watcher, self._last = cursor, watcher, Statement("")
 
     def __getattr__(self, name: str) -> Any:
@@ -86,7 +96,7 @@ class _Cursor:
     def execute(self, sql: str, bindings: object = None) -> Any:
         seen, self._last = self._watcher.seen, Statement(sql)
         if sql.rpartition("*/")[2].strip().upper() in ("BEGIN", "COMMIT"):
-            return self._cursor if self._watcher.rehearsal else self._cursor.execute(sql)
+            return self._cursor.execute(sql)
         seen.before_query(sql)
         seen.trace.statements.append(self._last)
         was_repeatable, seen.is_repeatable = seen.is_repeatable, False
@@ -104,13 +114,35 @@ class _Cursor:
     def fetchmany(self, size: int) -> list[Any]:
         return self._answered(self._cursor.fetchmany(size))
 
-    def rollback(self) -> None:
-        if not self._watcher.rehearsal:
-            self._cursor.rollback()
 
-    def close(self) -> None:
-        if not self._watcher.rehearsal:
-            self._cursor.close()
+class Rehearsal:
+    """A cursor that answers queries and changes nothing. It makes tables with no rows, in a transaction left open."""
+
+    rowcount = -1
+
+    def __init__(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        self._cursor, self._put_off = cursor, ""
+        cursor.execute("BEGIN")
+
+    def execute(self, sql: str, bindings: object = None) -> Rehearsal:
+        self._put_off = sql
+        for each in duckdb.extract_statements(sql):
+            if each.type.name == "CREATE" and _CREATES_FROM_A_QUERY.search(each.query):
+                self._cursor.execute(f"{each.query.rstrip().rstrip(';')} WITH NO DATA")
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if sql := self._put_off:
+            if not only_reads(sql):
+                raise duckdb.InvalidInputException("the answer to a statement that writes is not known")
+            self._put_off = ""
+            self._cursor.execute(sql)
+        return getattr(self._cursor, name)
+
+    def rollback(self) -> None:
+        """Its owner does that."""
+
+    close = rollback
 
 
 class Hosted(LocalEnvironment):  # type: ignore[misc]
@@ -128,6 +160,8 @@ class Hosted(LocalEnvironment):  # type: ignore[misc]
 
     def submit_python_job(self, handle: Any, parsed_model: dict[Any, Any], compiled_code: str) -> Any:
         self._watcher.seen.trace.statements.append(Statement(compiled_code, is_python=True))
+        if self._watcher.rehearsal:
+            return DuckDBConnectionManager.get_response(None)
         with self._watcher.watching(Seen()):
             return super().submit_python_job(handle, parsed_model, compiled_code)
 
@@ -137,8 +171,8 @@ class Watcher:
 
     def __init__(self, stack: ExitStack) -> None:
         self.seen, self.variables, self._stack = Seen(), set[str](), stack
-        self.rehearsal: duckdb.DuckDBPyConnection | None = None
-        """While it is set, dbt gets this connection, and cannot end its transaction."""
+        self.rehearsal: Rehearsal | None = None
+        """While it is set, dbt gets no other cursor."""
         watcher, dates, pick = self, base.get_datetime_module_context(), jinja2.filters.FILTERS["random"]
 
         class Names(jinja2.runtime.Context):

@@ -18,6 +18,7 @@ from forerun.project.timing import timing_of
 from forerun.project.workflows import Workflow
 from forerun.run.dbt.context import DbtContext, grouped, ledger_of
 from forerun.run.dbt.opening import memory_of, needed_by, selected_by, workflows_of
+from forerun.run.dbt.relations import is_current_view
 from forerun.run.dbt.renderings import Renderings
 from forerun.run.dbt.running import check_of
 from forerun.run.dbt.scripts import Scripts
@@ -52,7 +53,7 @@ class WholeProject(DbtContext):
     def _own_reason(self, node: Node, scripts: Scripts) -> str:
         rendering = self.memory.rendering(node)
         if self.memory.kind_of(node) == "view" and not (rendering and rendering.declined):
-            is_current = rendering and scripts.is_current_view(node, rendering.code)
+            is_current = rendering and is_current_view(self.memory, node, rendering.code)
             return (
                 ""
                 if is_current

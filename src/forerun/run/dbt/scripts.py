@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from forerun.project.dbt.catalog import Entry, answer_of
+from forerun.project.dbt.catalog import answer_of
 from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.records import Built, Node, Outcome, Rendering, Trace
 from forerun.run.dbt.renderings import Renderings
@@ -15,6 +16,9 @@ from forerun.store.cache import key_of
 
 if TYPE_CHECKING:
     import duckdb
+
+_MOST_REHEARSED = 10
+"""Or a tenth of the project. More would make a first run slower than dbt's."""
 
 
 class _Diverged(Exception):
@@ -53,7 +57,7 @@ class Scripts:
         if node.always:
             return f"it runs every time, for {node.always}"
         if not rendering:
-            return "it has to be rendered again"
+            return "it has to be rendered again" if built else "it is not known to be current"
         if (inputs := self._inputs(node, rendering, is_behind)) is None:
             return "it runs every time, as it reads something that has no version"
         if not built:
@@ -62,10 +66,13 @@ class Scripts:
             return "it or what it reads changed"
         return "its table was changed by another program" * (built.own != self._own(node))
 
+    def _finds(self, script: Trace) -> bool:
+        return all(self._memory.catalog.look(key) == kind for key, kind in script.looked.items())
+
     def _replay(self, node: Node, script: Trace) -> bool:
         """In one transaction, so that dbt can take over from the start."""
         catalog = self._memory.catalog
-        if any(catalog.look(key) != kind for key, kind in script.looked.items()):
+        if not self._finds(script):
             return False
         if not script.statements:
             return True
@@ -111,28 +118,18 @@ class Scripts:
                 memory.kept.built[node.id] = Built(inputs, own, rendering.outcomes)
         return outcomes
 
-    def is_current_view(self, node: Node, code: str) -> bool:
-        """Whether the view is made from `code`. Its inputs may have changed their columns."""
-        entry = self._memory.catalog.relations.get(node.relation)
-        return bool(entry and entry.kind == "view" and entry.code == code)
-
-    def view(self, node: Node, code: str, is_forced: bool) -> str | None:
-        """Makes sure of a plain view, and gives why it was made, if it was. None where DuckDB refuses it."""
-        memory, catalog = self._memory, self._memory.catalog
-        shape, built = memory.versions.of(code, set(), shape=True), memory.kept.built.get(node.id)
-        if shape and built and built.inputs == shape and self.is_current_view(node, code) and not is_forced:
-            return ""
-        import duckdb
-
-        assert node.location
-        was, entry = catalog.relations.get(node.relation), Entry(node.location, "view", None, code)
-        memory.kept.built.pop(node.id, None)
-        with catalog.connection() as connection:
-            try:
-                dropping = f"DROP {was.kind} {was.table};" if was else ""
-                connection.execute(f"BEGIN; {dropping} CREATE VIEW {entry.table} AS (\n{code}\n); COMMIT")
-            except duckdb.Error:
-                return None
-        catalog.put(entry)
-        memory.kept.built[node.id] = Built(shape or "", "", [])
-        return "a view; it or the columns that it reads changed" if was else "a view; never built"
+    def rehearse(self, nodes: Sequence[Node]) -> None:
+        """dbt's statements for a relation that exists are others than for a new one. This notes them ahead of time."""
+        memory, due = self._memory, []
+        for node in (node for node in nodes if node.id in memory.fresh and node.id not in memory.kept.built):
+            last = memory.kept.renderings[node.id]
+            if (
+                last.script
+                and not (last.is_fleeting or last.holds_secret or last.writes)
+                and not self._finds(last.script)
+            ):
+                due.append(node)
+        if len(due) <= max(_MOST_REHEARSED, len(memory.graph.nodes) // 10):
+            for node in due:
+                if rendering := memory.dbt().rehearse(node, memory.scope):
+                    memory.remember(node, rendering)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.records import END, FAILED, START, Node, Outcome, Rendering, key_at
 from forerun.run.dbt.batch import Again, Batch, Done, Lessons
+from forerun.run.dbt.relations import comment, is_current_view, make_view
 from forerun.run.dbt.renderings import Renderings, Wait
 from forerun.run.dbt.scripts import Scripts
 from forerun.run.options import Options
@@ -50,6 +51,7 @@ class Walk:
                 self._finish(self._batch.build())
             self._begin()
         self._hooks(END)
+        self._scripts.rehearse([node for node in self._nodes if node.is_output])
 
     def _has_result(self, node: Node) -> bool:
         return node.id in self._selected and node.materialized != "ephemeral" and node.resource != "source"
@@ -76,7 +78,7 @@ class Walk:
         """That a relation of the batch keeps its columns. For a table that is checked before anything is published."""
         node = self._memory.by_relation[relation]
         if self._memory.kind_of(node) == "view":
-            if not self._scripts.is_current_view(node, self._batch.coming[relation]):
+            if not is_current_view(self._memory, node, self._batch.coming[relation]):
                 raise Wait
         elif not self._memory.kept.renderings[node.id].is_confirmed:
             raise Wait
@@ -111,7 +113,7 @@ class Walk:
             if code is not None:
                 self._batch.codes[node.id] = code
                 self._batch.coming |= {node.relation: code} if node.location else {}
-            if is_behind or kind == "table" or (kind == "view" and not self._scripts.is_current_view(node, code or "")):
+            if is_behind or kind == "table" or (kind == "view" and not is_current_view(self._memory, node, code or "")):
                 self._behind.add(position)
             return None
         return self._end(position, self._view(node, code) if code is not None else done)
@@ -162,9 +164,10 @@ class Walk:
         )
 
     def _view(self, node: Node, code: str) -> Done:
-        if (why := self._scripts.view(node, code, self._options.full)) is None:
+        if (why := make_view(self._memory, node, code, self._options.full)) is None:
             self.lessons.declined[node.id] = "DuckDB refused the view"
             return self._handed(node, waits=False, is_behind=False)
+        comment(self._memory, node, is_new=bool(why))
         return Done(Outcome(node.id, "success", "OK"), "full" if why else "unchanged", why)
 
     def _is_confirmed(self, node: Node, code: str) -> bool:
@@ -194,6 +197,7 @@ class Walk:
             elif (kind := self._memory.kind_of(node)) == "view":
                 self._end(position, self._view(node, code))
             elif kind == "test" or self._is_confirmed(node, code):
+                comment(self._memory, node, is_new=built[node.id].how != "unchanged")
                 self._end(position, built[node.id])
             else:
                 self.lessons.declined[node.id] = "the plan names its columns in another way"

@@ -14,8 +14,11 @@ models:
               arguments: { to: "ref('stg_customers')", field: id }
               config: { severity: warn, where: "amount > 0" }
   - name: by_customer
+    description: It's one row each
+    config: { persist_docs: { relation: true, columns: true } }
     columns:
-      - name: customer
+      - name: Customer
+        description: Who pays
         data_tests: [unique, not_null]
       - name: last_day
         data_tests: [not_null]

@@ -1,0 +1,121 @@
+import json
+
+import pytest
+from dbt_twins import forerun_run
+
+PROFILE = """small:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: small.duckdb}
+    cloud: {type: snowflake, account: a}
+    nowhere: {type: duckdb, path: ":memory:"}
+"""
+TESTS = """
+sources: [{name: raw, schema: main, tables: [{name: sales}]}]
+models: [{name: totals, columns: [{name: shop, data_tests: [unique, not_null]}]}]
+"""
+
+
+@pytest.fixture
+def small(folder):
+    folder.write("dbt_project.yml", "{name: small, profile: small, models: {+materialized: table}}")
+    folder.write("profiles.yml", PROFILE)
+    folder.write("models/schema.yml", TESTS)
+    folder.write("models/paid.sql", "select * from {{ source('raw', 'sales') }} where amount > 0")
+    folder.write("models/totals.sql", "select shop, sum(amount) as total from {{ ref('paid') }} group by shop")
+    folder.warehouse = folder.root / "small.duckdb"
+    folder.sql("CREATE TABLE sales AS SELECT i % 2 AS shop, i AS amount FROM range(5) t(i)")
+    return folder
+
+
+def hows(folder, *arguments):
+    report = folder.json("run", *arguments)
+    assert report["fallbacks"] == []
+    return {output["name"]: output["how"] for output in report["outputs"]}
+
+
+def test_tables_follow_their_sources_and_other_writers(small):
+    hows(small, "--incremental")
+    small.sql("INSERT INTO sales VALUES (1, 10)")
+    assert hows(small, "--incremental") == {"paid": "incremental", "totals": "incremental"}
+    assert small.rows("totals") == [(0, 6), (1, 14)]
+    small.sql("UPDATE sales SET amount = 0 WHERE amount = 2; INSERT INTO sales VALUES (1, 1)")
+    hows(small, "--incremental")
+    assert small.rows("totals") == [(0, 4), (1, 15)]
+    small.sql("UPDATE totals SET total = 0")
+    assert small.json("verify", status=1)
+    assert hows(small)["paid"] == "unchanged"
+    assert small.rows("totals") == [(0, 4), (1, 15)]
+
+
+def test_a_second_run_does_without_dbt_and_uses_the_machines_zone(small):
+    small.write(
+        "models/log.sql", "{{ config(materialized='incremental') }} select count(*) as n from {{ ref('paid') }}"
+    )
+    small.write("models/noon.sql", "select hour(timestamptz '2024-01-01 12:00:00+00') as h")
+    env = {"TZ": "Europe/Rome"}
+    assert [forerun_run(small.root, env=env)[1]["imported_dbt"] for _ in range(2)] == [True, False]
+    assert (small.rows("log"), small.rows("noon")) == ([(4,), (4,)], [(13,)])
+    target = small.root / "target"
+    assert len(json.loads((target / "run_results.json").read_text())["results"]) == 6
+    assert "model.small.totals" in json.loads((target / "manifest.json").read_text())["nodes"]
+
+
+def test_what_jinja_reads_is_an_input(small, monkeypatch):
+    small.write("models/stamp.sql", "select '{{ run_started_at }}' as at")
+    small.write("models/now.sql", "select '{{ modules.datetime.datetime.now() }}' as at")
+    small.write("models/label.sql", "select '{{ env_var('SHOP_' ~ 'LABEL', 'a') }}{{ var('tail', '') }}' as label")
+    hows(small)
+    monkeypatch.setenv("SHOP_LABEL", "b")
+    assert {name for name, how in hows(small).items() if how == "full"} == {"stamp", "now", "label"}
+    hows(small, "--vars", "tail: c")
+    assert small.rows("label") == [("bc",)]
+
+
+def test_commands_read_a_project_that_was_never_built(small):
+    assert "paid" in small.cli("explain").stdout
+    assert "sales.amount" in small.cli("lineage", "--column", "totals.total").stdout
+    assert "never built" in small.cli("status").stdout
+    assert small.json("query", "--sql", "select sum(total) from totals")["rows"] == [[10]]
+    assert small.tables() == {"main.sales"}
+
+
+def test_only_the_models_that_people_read_are_stored(small):
+    small.toml('[workflows.nightly]\noutputs = ["totals"]\nschedule = "0 2 * * *"')
+    small.cli("run", "--due")
+    assert small.tables() == {"main.sales", "main.totals"}
+    assert small.rows("totals") == [(0, 6), (1, 4)]
+    assert small.json("run", "--due")["outputs"] == []
+
+
+def test_prune_drops_only_tables_that_the_plan_built(small):
+    history = small.write("models/log.sql", "select 1 as n")
+    hows(small)
+    small.write("models/log.sql", "{{ config(materialized='incremental') }} select 2 as n")
+    hows(small)
+    history.unlink()
+    (small.root / "models/totals.sql").unlink()
+    small.cli("prune")
+    assert small.tables() == {"main.sales", "main.paid", "main.log"}
+
+
+def test_other_targets_are_refused_or_handed_over(small):
+    assert 'this target is of type "snowflake"' in small.refusal("--target", "cloud")
+    small.write("models/paid.sql", "select 1 as shop, 2 as amount")
+    reasons = {output["reason"] for output in small.json("run", "--target", "nowhere")["outputs"]}
+    assert reasons == {"dbt built the whole project, as the database is in memory"}
+    small.write("models/paid.sql", "from {{ ref('unpaid') }}")
+    assert "unpaid" in small.refusal()
+    assert small.tables() == {"main.sales"}
+
+
+def test_secrets_are_not_kept(small, monkeypatch):
+    monkeypatch.setenv("SHOP_SALT", secret := "a-secret-salt")
+    small.write("models/hashed.sql", "select md5('{{ env_var('SHOP_SALT') }}' || shop) as h from {{ ref('totals') }}")
+    small.write("models/seen.sql", "{{ config(materialized='view') }} select '{{ env_var('SHOP_SALT') }}' < 'b' as b")
+    small.write("models/after.sql", "from {{ ref('seen') }}")
+    small.write("models/wrong.sql", "select '{{ env_var('SHOP_SALT') }}'::int as n")
+    assert secret not in small.cli("run", status=1).output + small.cli("status").output
+    assert small.rows("after") == [(True,)]
+    files = [path for path in (small.root / ".forerun").rglob("*") if path.is_file()]
+    assert [path.name for path in files if secret.encode() in path.read_bytes()] == []
