@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
@@ -42,10 +43,12 @@ def share_of(plan: PlanView, engine: str) -> Share:
 
 def suite(name: str, data: Path, scale: float, work: Path, only: Collection[str] = ()) -> Pipeline:
     pipeline = datasets.tpc(name, data, scale)
-    sources = dict(pipeline.sources)
-    if name == "ds":
-        sources["customer_demographics"] = datasets.demographics_in_use(sources, work)
-    return replace(pipeline, sources=sources, steps={n: sql for n, sql in pipeline.steps.items() if n in (only or [n])})
+    steps = {step: sql for step, sql in pipeline.steps.items() if step in (only or [step])}
+    words = set(re.findall(r"\w+", " ".join(steps.values()).lower()))
+    sources = {table: path for table, path in pipeline.sources.items() if table in words}
+    if "customer_demographics" in sources:
+        sources["customer_demographics"] = datasets.demographics_in_use(pipeline.sources, work)
+    return replace(pipeline, sources=sources, steps=steps)
 
 
 def project_on(type: str, url: str, pipeline: Pipeline, folder: Path) -> Path:

@@ -20,7 +20,7 @@ from forerun.engines.spark.engine import SparkEngine
 # The server's process group ends with the process whose id is $0, however that one ends.
 _TIED = '(while kill -0 "$0"; do sleep 1; done; kill -KILL 0) & exec "$@"'
 LIGHT = (
-    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData "
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:MetaspaceSize=512m -XX:ReservedCodeCacheSize=200m "
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
 """A JVM that lives for seconds spends most of them on loading and compiling its classes."""
@@ -30,6 +30,13 @@ FEW_ROWS = {
     "spark.sql.codegen.wholeStage": "false",
 }
 """Compiling a statement and planning it again take longer than running it."""
+_ONLY_ITS_START = """
+rootLogger = ERROR, console
+appender.console.type = Console
+appender.console.name = console
+logger.server.name = org.apache.spark.sql.connect.service.SparkConnectServer
+logger.server.level = info
+"""
 
 
 def spark_home():
@@ -79,15 +86,19 @@ def stop(process):
 
 def connect_server(folder, owner=None):
     """The process and its URL."""
-    port = free_port()
+    port, logging = free_port(), folder / "log4j2.properties"
+    folder.mkdir(parents=True, exist_ok=True)
+    logging.write_text(_ONLY_ITS_START)
+    files = f"-Djava.io.tmpdir={folder} -Dlog4j2.configurationFile={logging}"
     settings = {
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,
-        "spark.driver.extraJavaOptions": f"{LIGHT} -Djava.io.tmpdir={folder}",
+        "spark.driver.extraJavaOptions": f"{LIGHT} -Xms2g {files}",
         "spark.driver.memory": "2g",
         "spark.sql.artifact.isolation.enabled": "false",  # or each session compiles its code and starts Python anew
         "spark.sql.catalogImplementation": "in-memory",
         "spark.sql.shuffle.partitions": 2,
+        "spark.sql.ui.explainMode": "simple",
         "spark.ui.enabled": "false",
     }
     process = launch(

@@ -101,13 +101,13 @@ def test_the_queries_are_lifted_and_equal_the_oracle_and_the_published_answers(n
 def test_the_queries_stay_equal_to_the_oracle_through_inserts_and_deletes(name, tmp_path, generated):
     """A twentieth of each changing table arrives, and then another twentieth goes. `-s` shows the counts."""
     whole = suite(name, generated, 0.01, tmp_path, SAMPLE if name == "ds" else ())
-    folders = {table: tmp_path / table for table in CHANGING[name]}
+    folders = {table: tmp_path / table for table in CHANGING[name] if table in whole.sources}
 
     def land(file, remainders):
-        for table, column in CHANGING[name].items():
-            folders[table].mkdir(exist_ok=True)
-            rows = duckdb.sql(f"FROM '{whole.sources[table]}' WHERE hash({column}) % 20 {remainders}")
-            rows.write_parquet(str(folders[table] / file))
+        for table, folder in folders.items():
+            folder.mkdir(exist_ok=True)
+            rows = duckdb.sql(f"FROM '{whole.sources[table]}' WHERE hash({CHANGING[name][table]}) % 20 {remainders}")
+            rows.write_parquet(str(folder / file))
 
     def maintained(change):
         report = project.run(incremental=True)

@@ -47,7 +47,7 @@ def test_a_generated_workflow_equals_its_baselines(tiny, capsys):
     assert "| the same outputs | equal | yes |" in printed
 
 
-@pytest.mark.slow
+@only_long
 def test_an_experiment_gives_both_searches_for_every_shape(tiny, capsys):
     main(["experiments", "--only", "3.1", "--sizes", "10", *tiny])
     printed = capsys.readouterr().out

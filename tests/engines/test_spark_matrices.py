@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from extent import only_long
 from spark_project import Lake, lake  # noqa: F401
 from spark_server import LIGHT, spark_cluster, spark_url  # noqa: F401
 
@@ -115,7 +116,7 @@ def test_mllib_clusters_and_embeds_where_a_step_is_pinned(lake):
     assert lake.operators == {"fit_kmeans", "fit_word2vec"}
 
 
-@pytest.mark.slow
+@only_long
 def test_the_sensors_principal_components_on_a_standalone_cluster(folder, spark_cluster, monkeypatch):
     example = Path(__file__).parents[2] / "examples/sensors"
     shutil.copytree(example / "steps", folder.root / "steps")

@@ -142,6 +142,9 @@ def test_a_cluster_outlasts_a_lost_worker_and_says_when_none_is_left(tmp_path, c
         sent = spark.send("FROM range(100)", ["BIGINT"], connect())
         staged = stage(spark, "total", (("n", "BIGINT"),), f"SELECT sum(c0) FROM {sent}")
         spark.publish([staged])
+        with spark.session.working() as session:
+            there = session.range(1).mapInArrow(lambda batches: __import__("forerun") and batches, "id long")
+            assert there.count() == 1, "the executors' Python has forerun"
 
         threading.Timer(1, stop, [first]).start()
         assert rows(spark, SLEEPY.format(6), "BIGINT") == [(6,)]
