@@ -218,3 +218,13 @@ def test_lineage_passes_an_operator_that_has_never_run(code):
     folder.toml("steps.clean.checks = [{ holds = 'net > 0', on_fail = 'drop' }]")
     found = {(link.reads, link.exact) for link in folder.project.lineage("clean.net").upstream}
     assert found == {(f"orders.{name}", False) for name in ("id", "region", "amount")}
+
+
+@pytest.mark.parametrize("frame", ["pd.DataFrame", "pl.DataFrame"])
+def test_what_arrow_or_pandas_would_garble_comes_back_as_it_was(code, frame):
+    values = ["'10:00:00+02'::timetz", "'101'::bit", "12345678901234567890123::bignum", f"[{2**53 + 1}, null]"]
+    values += [f"{{'a': {2**53 + 1}}}", f"map {{'a': {2**53 + 1}, 'b': null}}"]
+    folder = code(f"@fr.operator\ndef out(given: {frame}): return given")
+    folder.steps(given=f"select {', '.join(values)} union all select {', '.join(['null'] * len(values))}")
+    folder.toml("steps.given.output = true").run()
+    assert folder.contents("out") == folder.contents("given")

@@ -1,6 +1,7 @@
 """Column types, spelled as DuckDB prints them."""
 
 import re
+from collections.abc import Mapping
 
 BOOLEAN = "BOOLEAN"
 INTEGER = "INTEGER"
@@ -31,6 +32,12 @@ def decimal(type: str) -> tuple[int, int] | None:
 def has_floats(type: str) -> bool:
     """Whether it is a float, or a struct that may have one among its members."""
     return type in FLOATS or (type.startswith("STRUCT(") and type.endswith(")") and any(f in type for f in FLOATS))
+
+
+def exchanged(type: str, others: Mapping[str, str]) -> str:
+    """With `others` in place of some types, at any depth. A member's name or an ENUM's value stays."""
+    named = rf"""("[^"]*"|'[^']*')|\b({"|".join(others)})\b(?! [A-Z])"""
+    return re.sub(named, lambda found: found[1] or others[found[2]], type)
 
 
 def is_number(type: str) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import filecmp
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forerun.errors import Place, RunError
+from forerun.plan.types import exchanged
 from forerun.project.sources.listing import shown
 from forerun.project.workflows import export_format
 from forerun.sql import quoting
@@ -31,8 +31,6 @@ _IN_PARQUET = {
     "TIME WITH TIME ZONE": "VARCHAR",
 }
 """DuckDB would write the integers as rounded doubles, cut an interval to milliseconds, and drop a time's offset."""
-_CHANGED = re.compile(rf"""("[^"]*"|'[^']*')|\b({"|".join(_IN_PARQUET)})\b""")
-"""Matches quoted text too, so that a field's name or an ENUM's value is passed over."""
 
 
 def aside(path: Path) -> Path:
@@ -60,7 +58,7 @@ def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None
     relation = connection.sql(f"FROM {table}")
     columns = []
     for name, type in zip(map(quoting.name, relation.columns), map(str, relation.types), strict=True):
-        exact = _CHANGED.sub(lambda found: found[1] or _IN_PARQUET[found[2]], type) if format == "parquet" else type
+        exact = exchanged(type, _IN_PARQUET) if format == "parquet" else type
         columns.append(name if exact == type else f"CAST({name} AS {exact}) AS {name}")
     target = quoting.string(str(aside(path)))
     connection.execute(

@@ -16,12 +16,26 @@ from forerun.plan import types
 Kind = Literal["pandas", "polars", "pyarrow"]
 _FLOAT_DIGITS = 15
 FRAMES = "a pandas or Polars DataFrame, or an Arrow table"
+_IN_ARROW = {
+    types.HUGEINT: types.BIGINT,
+    "UHUGEINT": types.BIGINT,
+    "TIME WITH TIME ZONE": types.VARCHAR,
+    "BIT": types.VARCHAR,
+    "BIGNUM": types.VARCHAR,
+    "VARIANT": "JSON",
+}
+"""DuckDB would drop a time's offset, and hand over the last three as the bytes that it stores."""
+_COME_BACK = {(types.TIMESTAMP, types.DATE), ("TIME_NS", "TIME")} | {
+    (types.VARCHAR, was) for was in ("UUID", "TIME WITH TIME ZONE", "BIT", "BIGNUM")
+}
 
 
 def as_given(column: str, type: str, kind: Kind) -> str:
     """SQL for a column in a type that the library computes with."""
-    if type.endswith(types.HUGEINT):
-        return f"{column}::BIGINT"
+    if (held := types.exchanged(type, _IN_ARROW)) != type:
+        return f"{column}::{held}"
+    if kind != "pyarrow" and type == "TIME":
+        return f"CASE WHEN {column} = '24:00' THEN error('a data frame cannot hold the time 24:00') ELSE {column} END"
     if kind == "pandas" and type == types.DATE:
         return f"{column}::{types.TIMESTAMP}"
     if kind == "pandas" and (digits := types.decimal(type)):
@@ -34,7 +48,7 @@ def as_given(column: str, type: str, kind: Kind) -> str:
 
 def may_have_been(type: str, was: str) -> bool:
     """Whether a column that comes back as `type` may only have been converted on its way."""
-    return (type, was) in ((types.TIMESTAMP, types.DATE), ("TIME_NS", "TIME"), (types.VARCHAR, "UUID"))
+    return (type, was) in _COME_BACK
 
 
 def _needs_mask(column: pa.ChunkedArray) -> bool:
@@ -54,11 +68,13 @@ def to_frame(rows: pa.Table, kind: Kind) -> Any:
         return rows
     import pandas
 
-    frame = rows.to_pandas()
+    frame = rows.to_pandas(types_mapper=lambda type: pandas.ArrowDtype(type) if pa.types.is_map(type) else None)
     for name, column in zip(rows.column_names, rows.columns, strict=True):
         if _needs_mask(column):
             masked = str(column.type).replace("uint", "UInt").replace("int", "Int").replace("bool", "boolean")
             frame[name] = pandas.api.types.pandas_dtype(masked).__from_arrow__(column)
+        elif pa.types.is_nested(column.type) and not pa.types.is_map(column.type) and "int" in str(column.type):
+            frame[name] = column.to_pandas(integer_object_nulls=True)
     return frame
 
 
