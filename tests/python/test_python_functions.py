@@ -156,3 +156,14 @@ def test_a_function_takes_several_arguments(code):
     """).steps(out="select label(id, id / 2, null), label(id, 1, 'a'), added(id, id) from orders where id = 1")
     folder.run()
     assert folder.rows("out") == [("1 0.5 None", "1 1.0 a", 2)]
+
+
+def test_the_hour_that_a_clock_change_repeats_is_not_taken_for_the_first(code):
+    folder = code("""
+        import datetime, typing
+        @fr.function
+        def seconds(at: typing.Annotated[datetime.datetime, "TIMESTAMPTZ"]) -> float: return at.timestamp()
+    """).toml('timezone = "Europe/Rome"')
+    hours = "select timestamptz '2024-10-27 00:30:00+00' + to_hours(n) as moment from range(2) t(n)"
+    folder.steps(out=f"select seconds(moment) - epoch(moment) from ({hours})").run()
+    assert folder.rows("out") == [(0,), (0,)]

@@ -56,7 +56,8 @@ def _fits(found: pa.DataType, wanted: pa.DataType) -> bool:
 
 
 def _can_be_key(type: str) -> bool:
-    return type in ("BLOB", "TIME") or types.equal_means_same(type)
+    """To Python, the two moments that a clock change gives one reading are equal."""
+    return type in ("BLOB", "TIME") or (types.equal_means_same(type) and type != types.TIMESTAMPTZ)
 
 
 def _array(values: Any) -> pa.Array:
