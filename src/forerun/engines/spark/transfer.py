@@ -97,7 +97,7 @@ def send(session: Session, select: str, types: Sequence[str], source: duckdb.Duc
 
 def _pieces(session: Session, tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
     waiting, size = [], 0
-    for table in tables:
+    for table in filter(len, tables):  # Spark 4.1 sends an empty batch whose nested arrays are malformed
         session.check()
         waiting.append(values.conformed(table, schema))
         size += table.nbytes + table.num_rows  # a column of NULLs has no bytes
