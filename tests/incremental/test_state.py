@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from forerun.optimize import optimizer
+from forerun.optimize.copies import scans_in
+from forerun.optimize.fragments import cut
+from forerun.run import planning
 from forerun.store import cold
 
 SALES = """select i as id, (i % 50)::int as shop, (i % 7)::int as item, (hash(i) % 500)::int as price,
@@ -46,11 +50,12 @@ def test_a_large_source_gets_a_state_by_default_until_most_of_it_changes(landing
 
 
 def test_totals_for_each_row_of_a_left_join_read_no_old_rows(landing):
-    landing.steps(totals="select shop, count(*) as n, sum(price) from shops left join sales using (shop) group by shop")
+    landing.steps(totals="select shop, count(*), max(md5(note)) from shops left join sales using (shop) group by 1")
     landing.put("shops/1", "select i::int as shop from range(60) as t(i)")
     landing.put("sales/1", SALES.format(0, 600_000)).run()
     landing.put("sales/2", "select 1::bigint as id, 55 as shop, 1 as item, 7 as price, 'first' as note")
-    assert not {"sales", "sales (before)"} & scanned(landing)
+    assert [state["rows"] for state in landing.states()] == [50]
+    assert scanned(landing) == {"shops", "sales (added)", "state of totals"}
     assert landing.how() == "incremental"
 
 
@@ -62,6 +67,19 @@ def test_a_row_that_loses_its_last_match_is_padded_again(landing):
     for name, select in (("1", SALES.format(0, 30)), ("2", SALES.format(20, 90)), ("2", SALES.format(25, 35))):
         landing.put(f"sales/{name}", select).run(incremental=True, strategy="views")
     assert [state["rows"] for state in landing.states()] == [35]
+
+
+def test_totals_of_many_new_rows_share_one_pass_over_them(landing, monkeypatch):
+    monkeypatch.setattr(optimizer, "_SEARCHED_FROM_NEW_ROWS", 1)
+    totals = "select shop, max(md5(note)) as most from sales where item {} group by shop"
+    landing.steps(few=totals.format("< 5"), many=totals.format("> 1")).put("sales/1", SALES.format(0, 1000))
+    landing.run(incremental=True)
+    landing.put("sales/2", SALES.format(1000, 200_000))
+    made, choose = [], planning.choose
+    monkeypatch.setattr(planning, "choose", lambda *args, **options: made.append(choose(*args, **options)) or made[-1])
+    assert {output.how for output in landing.run(incremental=True).values()} == {"incremental"}
+    scans = scans_in(fragment.node for fragment in cut(made[-1].results))
+    assert [found.total() for relation, found in scans.items() if "files" in relation] == [1]
 
 
 def test_workflows_that_run_at_different_times_share_one_state(landing):

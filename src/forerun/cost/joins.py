@@ -111,9 +111,9 @@ class JoinSizes:
         for (i, j), pairs in edges.items():
             kept = shares[i][j] * inputs[i if j == first else j].rows
             if first in (i, j) and kept < 0.7 and self._sizer.is_sorted(node.parts[first], both, pairs[0][first == j]):
-                other, key = inputs[i if j == first else j], trace_of(pairs[0][first != j], both)
+                other, traced = inputs[i if j == first else j], trace_of(pairs[0][first != j], both)
                 # The rows kept of a calendar lie together. Those of a large relation do only if its filter skips.
-                is_small = not key.value or self._statistics.is_whole(both.populations[key.population].relation)
+                is_small = not traced.value or self._statistics.is_whole(both.populations[traced.population].relation)
                 unskipped = min(unskipped, kept if is_small else max(kept, other.unskipped))
         while waiting:
             chosen = min(

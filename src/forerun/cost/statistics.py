@@ -50,6 +50,8 @@ class Relation(NamedTuple):
     is_remote: bool = False
     """Whether only its sample can be read here."""
     files: int = 0
+    is_delta: bool = False
+    """Whether it is the files that a source has gained."""
 
 
 class Timed(Protocol):

@@ -21,7 +21,7 @@ from forerun.optimize.sharing.parts import Parts
 from forerun.optimize.sharing.proposals import RISK, Proposer
 from forerun.optimize.sharing.selection import share_common_work
 from forerun.plan.foreign import runs_python
-from forerun.plan.nodes import Filter, Node, Opaque, Project, Scan, Shared, SidedJoin
+from forerun.plan.nodes import Aggregate, Filter, Node, Opaque, Project, Scan, Shared, SidedJoin
 from forerun.plan.properties import is_blocking
 from forerun.plan.traverse import replaced, until_shared, walk
 
@@ -34,6 +34,8 @@ _FEW_READERS = 1
 _SECONDS_AT_ONE = 0.2
 """Planning time grows with the root of the run's cost, as the first rewrites found are the ones that save most."""
 _LEAST_SECONDS = 0.1
+_SEARCHED_FROM_NEW_ROWS = 40_000_000
+"""Counted once for each aggregate that reads them. Fewer are summed up in the time that a search takes."""
 _NOTHING_SECONDS = 0.003
 _NEGLIGIBLE_SHARE = 0.003
 _NEGLIGIBLE_PER_TREE = 0.0007
@@ -62,6 +64,14 @@ def _rewritten(change: Change, rewrite: Callable[[Node], Version]) -> Change:
     versions = {name: rewrite(tree) for name, tree in change.trees.items()}
     trees = {name: version.node for name, version in versions.items()}
     return Change(trees, (change.trail, *(version.trail for version in versions.values())))
+
+
+def _allowed(seconds: float) -> float:
+    return _LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds)
+
+
+def _only_filters(tree: Node, *others: type[Node]) -> bool:
+    return all(isinstance(node, (Scan, Filter, Project, *others)) for node in walk([tree], until_shared))
 
 
 def _streams(tree: Node) -> bool:
@@ -100,7 +110,7 @@ class Optimizer:
     """`new_model` gives a cost model with nothing estimated yet, which samples the data if it is told to.
 
     Where only the roots at some positions are `searched`, the time allowed follows those; with none, rules of thumb
-    settle every choice.
+    settle every choice, except in the totals of many new rows.
     """
 
     def __init__(
@@ -112,7 +122,7 @@ class Optimizer:
     ) -> None:
         # Metadata alone says how long to search and where, and prices what the search does not reach.
         self.model = self._rough = new_model(False)
-        self._lookups = Lookups(self._rough)
+        self._new_model, self._lookups = new_model, Lookups(self._rough)
         self.driver = Driver(
             disabled, None if drop_unused_lookup.__name__ in disabled else Pruner(self._lookups.can_drop)
         )
@@ -127,7 +137,7 @@ class Optimizer:
         search = searched is None or seconds > _LEAST_SECONDS or is_unknown
         if search and (seconds > _SAMPLED_FROM_SECONDS or is_unknown) and not is_noisy:
             self.model = new_model(True)
-        self._seconds = 2 if is_noisy else search * (_LEAST_SECONDS + _SECONDS_AT_ONE * sqrt(seconds))
+        self._seconds = 2 if is_noisy else search * _allowed(seconds)
         negligible = min(_NEGLIGIBLE_SHARE * seconds, _NEGLIGIBLE_PER_TREE * len(self._start.trees))
         self._least = 0 if is_noisy else _NOTHING_SECONDS / 100 if is_unknown else max(_NOTHING_SECONDS, negligible)
         self._parts = Parts(scans)
@@ -177,7 +187,27 @@ class Optimizer:
             name: tree for name, tree in forest.trees.items() if self.model.knows(tree) or not self._search.ran_out
         }
         forest.apply(self._improved(forest, Change(reached), share=True))
+        self._search_totals_of_new_rows(forest)
         return self._result(forest, self._search.versions, self._search.ran_out)
+
+    def _new_rows(self, tree: Node) -> int:
+        """How many rows `tree` sums up, if they are new files and all else that it reads is smaller."""
+        nodes = [] if shared_in(tree) else list(walk([tree]))
+        read = [self.model.statistics.relations[node.relation] for node in nodes if isinstance(node, Scan)]
+        largest = max(read, key=lambda relation: relation.rows, default=None)
+        return largest.rows if largest and largest.is_delta and any(isinstance(n, Aggregate) for n in nodes) else 0
+
+    def _search_totals_of_new_rows(self, forest: Forest) -> None:
+        """These parts of a delta plan read no old row, so they gain from rewrites and sharing as a full run does."""
+        trees = {name: tree for name, tree in forest.trees.items() if self._new_rows(tree)}
+        if sum(map(self._new_rows, trees.values())) >= _SEARCHED_FROM_NEW_ROWS:
+            seconds = sum(map(self._stake, trees.values()))
+            self.model = self.model if self.model.statistics.sampling else self._new_model(True)
+            self._begin(_NEGLIGIBLE_SHARE * seconds)
+            self._search.allow(_allowed(seconds))
+            forest.apply(share_common_work(self._search, self._proposer, forest, trees))
+            left = {name: forest.trees[name] for name in trees if name in forest.trees}
+            forest.apply(_rewritten(Change(left), self._search.best))
 
     def _stake_below(self, tree: Node) -> float:
         return self._stake(tree) + sum(self._stake(self._start.trees[shared]) for shared in set(shared_in(tree)))
@@ -257,9 +287,8 @@ class Optimizer:
         body = next(iter(kept.trees.values()))
         model = self.model_of(body)
         repeats = sum(shared_in(tree).count(shared) for tree in forest.readers(shared).values()) - 1
-        is_plain = all(
-            readers.is_output(forest, node) if isinstance(node, Shared) else isinstance(node, Scan | Filter | Project)
-            for node in walk([body], until_shared)
+        is_plain = _only_filters(body, Shared) and all(
+            readers.is_output(forest, below) or _only_filters(forest.trees[below]) for below in shared_in(body)
         )
         if repeats and any(value.calls_python for n in walk([body], until_shared) for value in n.expressions):
             return kept

@@ -160,9 +160,9 @@ class SourceChanges:
         relation = f'memory.main."files {identity}"'
         if relation not in self._parts:
             self._relations.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {data.select(parts)}")
-            self._relations.statistics.relations[relation] = Relation(
-                rows, partial(SourceData.sample, replace(data, parts=tuple(parts))), files=len(parts)
-            )
+            sample = partial(SourceData.sample, replace(data, parts=tuple(parts)))
+            facts = Relation(rows, sample, files=len(parts), is_delta=words == "added")
+            self._relations.statistics.relations[relation] = facts
             self._parts[relation] = data, parts
         return Scan(relation, f"{data.name} ({words})", data.columns, step=data.name)
 
