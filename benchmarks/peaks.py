@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace, work: Path) -> bool:
     if arguments.dbt:
         others.append(dbt(arguments.dbt, pipeline, work / "dbt"))
     else:
-        print("dbt is left out: pip install --group benchmark, or give --dbt", file=sys.stderr)
+        print("dbt is left out: pip install -e '.[dbt]', or give --dbt", file=sys.stderr)
     timings = race([ours, *others], arguments.runs)
     mine, best = timings[0], min(timings[1:3], key=lambda timing: timing.time)
     share = mine.memory / best.memory
