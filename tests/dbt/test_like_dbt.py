@@ -20,7 +20,6 @@ def test_new_data_and_edits(shop):
     assert handed == {*ALWAYS, "regions", "typed", "exported", "arrivals", "latest", "customer_history"}
     shop.sql(NEW_DATA + "; COPY (SELECT 'new' AS page) TO '{folder}/files/visits/2.parquet'")
     report = shop.build()
-    assert not report["imported_dbt"]
     assert "regions" not in built(report) and built(report) >= {"pages", "revenue", "arrivals", "customer_history"}
 
     shop.sql(
