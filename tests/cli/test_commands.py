@@ -6,6 +6,9 @@ import sys
 from contextlib import suppress
 
 import pytest
+from click.testing import CliRunner
+
+from forerun.cli import main
 
 STEPS = {"kept": "select id, amount * 2 as twice from orders", "total": "select sum(twice) as n from kept"}
 
@@ -181,3 +184,24 @@ def test_lineage_follows_a_column_both_ways(folder):
     ]
     assert folder.json("lineage", "--column", "orders.region")["downstream"] == []
     assert 'did you mean "kept.twice"' in folder.refusal("--column", "kept.twise", command="lineage")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("ex", ["explain", "export"]),
+        ("run --as", ["--as-written"]),
+        ("run FOLDER --select k", ["kept"]),
+        ("status FOLDER -w n", ["north"]),
+        ("run FOLDER --full -p l", ["least"]),
+        ("run FOLDER --engine d", ["duckdb"]),
+        ("explain --disable fuse_filters", ["fuse_filters"]),
+        ("run FOLDER/nothing -s k", []),
+    ],
+)
+def test_a_shell_is_offered_commands_options_and_the_projects_names(folder, typed, offered):
+    folder.steps(**STEPS).toml("workflows.north.params.least = 1")
+    words = f"forerun {typed}".replace("FOLDER", str(folder.root))
+    asking = {"_FORERUN_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(len(typed.split()))}
+    answer = CliRunner().invoke(main, prog_name="forerun", env=asking).stdout
+    assert answer.split() == [f"plain,{name}" for name in offered]

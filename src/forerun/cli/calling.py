@@ -17,6 +17,7 @@ from typing import Any, NoReturn, TextIO
 import click
 import msgspec
 
+from forerun.cli import completion
 from forerun.errors import ForerunError, ProjectError
 from forerun.project.params import Typed
 from forerun.run.options import Options
@@ -27,16 +28,30 @@ Command = Callable[..., None]
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SIGNS_OF_A_PROJECT = ("steps", "forerun.toml", "dbt_project.yml")
 
-WORKFLOW = click.option("--workflow", "-w", multiple=True, metavar="NAME", help="Only this workflow. May be repeated.")
+WORKFLOW = click.option(
+    "--workflow",
+    "-w",
+    multiple=True,
+    metavar="NAME",
+    help="Only this workflow. May be repeated.",
+    shell_complete=completion.workflows,
+)
 SELECT = click.option(
     "--select",
     "-s",
     multiple=True,
     metavar="STEP",
     help="Only these outputs: step, +step, step+, a glob, or meta.KEY=VALUE.",
+    shell_complete=completion.steps,
 )
 PARAM = click.option(
-    "--param", "-p", "params", multiple=True, metavar="NAME=VALUE", help="Set a param. May be repeated."
+    "--param",
+    "-p",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set a param. May be repeated.",
+    shell_complete=completion.params,
 )
 WAREHOUSE = click.option(
     "--warehouse",
@@ -52,8 +67,16 @@ SEARCH = click.option(
     help="How to look for the cheapest plan.",
 )
 INCREMENTAL = click.option("--incremental", is_flag=True, help="Compute deltas even where recomputing looks quicker.")
-ENGINE = click.option("--engine", metavar="NAME", help="Put there every node that can run there.")
-DISABLE = click.option("--disable", multiple=True, metavar="RULE", help="Leave this rule out. May be repeated.")
+ENGINE = click.option(
+    "--engine", metavar="NAME", help="Put there every node that can run there.", shell_complete=completion.engines
+)
+DISABLE = click.option(
+    "--disable",
+    multiple=True,
+    metavar="RULE",
+    help="Leave this rule out. May be repeated.",
+    shell_complete=completion.rules,
+)
 EXCLUDE = click.option("--exclude", multiple=True, metavar="NODES", help="dbt: leave these nodes out.")
 FULL_REFRESH = click.option("--full-refresh", is_flag=True, help="dbt: also rebuild incremental models from nothing.")
 _OF_DBT = (

@@ -68,7 +68,7 @@ def _log(event: Event) -> None:
 @click.option("--read-only", is_flag=True, help="Serve the page without the designer or any button that acts.")
 @click.option("--proxy", multiple=True, metavar="HOST", help="Also answer to this host name. May be repeated.")
 def serve_command(call: Call, port: int, read_only: bool, proxy: tuple[str, ...]) -> None:
-    """Run the workflows on their schedules and serve the page, until interrupted."""
+    """Keep the schedules and serve the page, until interrupted."""
     from functools import partial
     from importlib.util import find_spec
 
@@ -207,7 +207,7 @@ def prune_command(call: Call, history: tuple[str, ...]) -> None:
 @main.command("calibrate")
 @command()
 def calibrate_command(call: Call) -> None:
-    """Measure this machine, each engine and each move for the cost model."""
+    """Measure this machine and each engine for the cost model."""
     from forerun.run.calibrating import calibrate
     from forerun.show import plans
 
@@ -220,11 +220,22 @@ def calibrate_command(call: Call) -> None:
 @command()
 @click.option("--name", metavar="OPERATOR", help="Show this one's whole metadata tree.")
 def operators_command(call: Call, name: str | None) -> None:
-    """List the operators of the library, of other packages and of the project."""
+    """List the operators that a step can apply."""
     from forerun.run.cataloguing import operators
 
     report = operators(call.root, name)
     call.show(report, text.tree(report.operators[0]) if name else text.operators(report))
+
+
+@main.command("schema")
+@command()
+def schema_command(call: Call) -> None:
+    """Print the JSON Schema of forerun.toml, for editors."""
+    import json
+
+    from forerun.project.schema import json_schema
+
+    call.show(schema := json_schema(), [json.dumps(schema, indent=2)])
 
 
 main.add_command(export_command)

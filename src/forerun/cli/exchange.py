@@ -32,7 +32,10 @@ def export_command(call: Call) -> None:
 @command()
 @click.option("--from", "tree", required=True, type=click.File("rb"), help="A JSON metadata tree; - is standard input.")
 def import_command(call: Call, tree: BinaryIO) -> None:
-    """Write the steps and settings of a JSON metadata tree, replacing nothing."""
+    """Write the steps and settings of a JSON metadata tree.
+
+    It replaces nothing.
+    """
     from forerun.run.exchange.importing import Importer
     from forerun.run.exchange.tree import decode
 
