@@ -1,7 +1,6 @@
 """The reference pages say what the code says. `FORERUN_REWRITE=1` writes the parts that are made from it."""
 
 import inspect
-import json
 import os
 import re
 import tomllib

@@ -90,6 +90,15 @@ class Design:
                 found |= {name.lower() for name in {*old, *new} if old.get(name) != new.get(name)}
         return found
 
+    def name_at(self, items: Mapping[str, Item], path: str | None, line: int) -> str:
+        """Of the source or step that a place in a file belongs to, if any."""
+        if path != FILE_NAME:
+            return next((each.name for each in items.values() if each.path == path), "")
+        match settings.table_at(self.draft.text(FILE_NAME), line):
+            case ["sources" | "steps", name] if name.lower() in items:
+                return items[name.lower()].name
+        return ""
+
     def item(self, name: str) -> Item:
         if found := self.items().get(name.lower()):
             return found
@@ -110,6 +119,12 @@ class Design:
             raise ProjectError("give the path of a file, a folder or a glob")
         listing.list_files(self.draft.root, name, path)
         self.draft.update(("sources", name), {"path": path})
+
+    def add_table(self, name: str, engine: str, table: str) -> None:
+        self._refuse_name(name)
+        if not table:
+            raise ProjectError(f"give the name of a table on {engine}")
+        self.draft.update(("sources", name), {"engine": engine, "table": table})
 
     def place_for_upload(self, file_name: str) -> Path:
         """Where to put its bytes before `add_upload`. Of the name that the browser gave, only the format is used."""

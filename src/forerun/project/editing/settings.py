@@ -6,6 +6,7 @@ import copy
 import re
 import tomllib
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
@@ -43,6 +44,21 @@ def get(text: str, *keys: str) -> Any:
     for key in keys:
         value = value.get(key_in(value, key)) if isinstance(value, Mapping) else None
     return copy.deepcopy(value)
+
+
+def table_at(text: str, line: int) -> list[str]:
+    """The first two keys that lead to what is set on a line, such as "steps" and the step's name."""
+    lines = text.split("\n")[:line]
+    header = next((each for each in reversed(lines) if re.match(r"\s*\[.*\]\s*(#.*)?$", each)), "")
+    dotted = lines[-1].partition("=")[0] + "= 0" if lines and "=" in lines[-1] else ""
+    for attempt in (f"{header}\n{dotted}", header):
+        with suppress(tomllib.TOMLDecodeError):
+            keys, inner = [], tomllib.loads(attempt)
+            while isinstance(inner, dict) and inner and len(keys) < 2:
+                key, inner = next(iter(inner.items()))
+                keys.append(key)
+            return keys
+    return []
 
 
 def spelled(value: object) -> str:

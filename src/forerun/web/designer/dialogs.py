@@ -14,6 +14,8 @@ from forerun.web import parts
 from forerun.web.designer.forms import STYLE
 from forerun.web.designer.studio import Studio
 
+_FILES = "in files"
+
 
 class _Dialog:
     """It stays open, and shows why, while `act` refuses."""
@@ -83,21 +85,28 @@ def source(studio: Studio) -> None:
                 raise ProjectError(f"cannot store the upload: {error.strerror}", Place(event.file.name)) from None
             uploaded[:] = [place]
             name.value = name.value or event.file.name.partition(".")[0]
-            path.set_value(event.file.name).set_label("Uploaded").props("readonly")
+            path.set_value(event.file.name).set_label("Uploaded").props("readonly").props.pop("hint", None)
 
     def submit() -> None:
-        if uploaded:
+        if uploaded and where.value == _FILES:
             studio.design.add_upload(name.value.strip(), uploaded[0])
+        elif where.value != _FILES:
+            studio.design.add_table(name.value.strip(), where.value, table.value.strip())
         else:
             studio.design.add_source(name.value.strip(), path.value.strip())
         studio.show(name.value.strip())
 
     dialog = _Dialog(studio, "New source", "Add", submit)
-    name, path = dialog.input("Name", is_first=True), dialog.input("Path")
+    name, engines = dialog.input("Name", is_first=True), sorted(studio.draft.section("engines").keys() - {"duckdb"})
+    with dialog.body:
+        where = ui.select([_FILES, *engines], label="Where", value=_FILES).props(STYLE).classes("field")
+        where.set_visibility(bool(engines))
+    path = dialog.input("Path").bind_visibility_from(where, "value", value=_FILES)
+    table = dialog.input("Table").bind_visibility_from(where, "value", lambda chosen: chosen != _FILES)
     path.props["hint"] = "a file, folder or glob on the server, from the project's folder"
     with dialog.body:
         upload = ui.upload(label="Or upload a file, to be saved in data/", auto_upload=True, on_upload=receive)
-        upload.props("flat bordered").classes("upload")
+        upload.props("flat bordered").classes("upload").bind_visibility_from(path, "visible")
 
 
 async def operator(studio: Studio) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from nicegui import ui
 
 from forerun.errors import Place, ProjectError
+from forerun.project.editing.secrets import starred
 from forerun.run.drafts import Finding
 from forerun.web.designer.studio import Studio
 
@@ -21,7 +22,7 @@ def _marks(text: str, path: str, finding: Finding) -> list[dict[str, Any]]:
     start = min(first + problem.column - 1, last)
     marks: list[dict[str, Any]] = [
         {"kind": "line", "line": problem.line, "class": "wrong-line"},
-        {"kind": "widget", "position": last, "text": problem.message.partition("\n")[0], "class": "wrong-why"},
+        {"kind": "widget", "position": last, "text": starred(problem.message.partition("\n")[0]), "class": "wrong-why"},
     ]
     if problem.column and start < (stop := min(start + finding.width, last)):
         marks.append({"kind": "mark", "from": start, "to": stop, "class": "wrong"})

@@ -10,6 +10,7 @@ from nicegui import background_tasks, ui
 
 from forerun.errors import ForerunError
 from forerun.project.editing.design import Item
+from forerun.project.editing.secrets import line_with_password
 from forerun.web import parts
 from forerun.web.designer import dialogs, settings
 from forerun.web.designer.editor import editor
@@ -66,13 +67,17 @@ def _columns(studio: Studio, keys: Callable[[], tuple[str, ...]]) -> None:
 
 
 def _code(studio: Studio, item: Item, actions: Actions, line: int) -> None:
-    if item.kind == "sql":
-        editor(studio, item.path, {"Mod-Enter": actions.preview, "Mod-s": actions.save}, line)
-    else:
+    text = studio.draft.text(item.path)
+    if item.kind != "sql":
         ui.label("Python is edited in its file.").classes("muted")
-        parts.code(studio.draft.text(item.path), "python")
+        parts.code(text, "python")
+    elif line_with_password(text):
+        ui.label("This step holds a password, so it is edited in its file.").classes("muted")
+        parts.code(text)
+    else:
+        editor(studio, item.path, {"Mod-Enter": actions.preview, "Mod-s": actions.save}, line)
     key = item.name.lower()
-    _columns(studio, lambda: (key, *studio.items.get(key, item).reads))
+    _columns(studio, lambda: (*([] if studio.finding.problem else [key]), *studio.items.get(key, item).reads))
 
 
 def _source(studio: Studio, item: Item) -> None:

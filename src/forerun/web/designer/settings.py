@@ -93,7 +93,7 @@ def checks(studio: Studio, item: Item) -> None:
 
         value = [check[kind]] if kind != "holds" and isinstance(check.get(kind), str) else check.get(kind)
         field = fields[kind]._replace(type="str" if kind == "holds" else "list[str]")
-        with listed, parts.box("check") as box:
+        with listed, parts.box("one-check") as box:
             forms.control(studio, field, value, partial(put, kind), partial(studio.columns_of, item.name))
             on_fail = fields["on_fail"]._replace(description="")
             forms.control(studio, on_fail, check.get("on_fail"), partial(put, "on_fail"))

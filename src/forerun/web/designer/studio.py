@@ -49,6 +49,12 @@ class Studio:
             self._operators = {tree["name"].lower(): tree for tree in found.operators}
         return self._operators
 
+    @property
+    def at_fault(self) -> str:
+        """The source or step in which the latest trial found its problem."""
+        problem = self.finding.problem
+        return self.design.name_at(self.items, problem.path, problem.line) if problem else ""
+
     def columns_of(self, *keys: str) -> list[str]:
         return list(dict.fromkeys(name for key in keys for name, _ in self.columns.get(key.lower(), ())))
 

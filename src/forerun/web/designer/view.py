@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from nicegui import app, run, ui
+from nicegui import app, ui
 
-from forerun.project.config import FILE_NAME
 from forerun.project.editing.design import Design, Item
 from forerun.run.drafts import PREVIEW_ROWS
 from forerun.run.reports import Rows
 from forerun.web import parts
 from forerun.web.designer import dialogs
-from forerun.web.designer.forms import STYLE
 from forerun.web.designer.panel import KINDS, Actions, panel
 from forerun.web.designer.studio import Studio
-from forerun.web.graph import Card, Graph
+from forerun.web.graph import Card, Graph, Kind
 from forerun.web.site import Site, View
 
 _PATH = "/design"
@@ -59,30 +58,28 @@ class _Designer:
             parts.button("Operator", lambda: dialogs.operator(studio), "add")
             parts.button("Workflows", lambda: self.show(""), "schedule")
             self._find = ui.select([], with_input=True, on_change=lambda event: self._found(event.value))
-            self._find.props(f"{STYLE} options-dense hide-dropdown-icon aria-keyshortcuts=/").classes("find")
+            self._find.props("outlined dense options-dense hide-dropdown-icon aria-keyshortcuts=/")
             self._find.props.update({"placeholder": "Find a step", "aria-label": "Find a step"})
             ui.space()
             self._state = parts.chip("").props("role=status")
             with parts.button("", lambda: None, "history") as self._changes:
                 self._menu = ui.menu().classes("changes")
+            self._run_button = parts.button("Run", self._run, "play_arrow")
             self._save_button = parts.button("Save", self._save, "save", main=True)
 
-    def _card(self, item: Item, outputs: set[str], changed: set[str]) -> Card:
-        key, problem = item.name.lower(), self._studio.finding.problem
-        is_wrong = (
-            problem and problem.path == item.path and (item.path != FILE_NAME or item.name == self._studio.selected)
-        )
-        tone: parts.Tone = "bad" if is_wrong else "warn" if key in changed else "plain"
+    def _card(self, item: Item, outputs: set[str], changed: set[str], at_fault: str) -> Card:
+        key = item.name.lower()
+        tone: parts.Tone = "bad" if item.name == at_fault else "warn" if key in changed else "plain"
         subtitle = KINDS[item.kind] + " · output" * (key in outputs) + " · unsaved" * (key in changed)
         if item.kind == "source":
             return Card(key, item.name, subtitle, (), "source", tone)
-        kind = "output" if key in outputs else "step" if item.kind == "sql" else "python"
-        return Card(key, item.name, subtitle, item.reads, kind, tone)  # type: ignore[arg-type]
+        kind: Kind = "output" if key in outputs else "step" if item.kind == "sql" else "python"
+        return Card(key, item.name, subtitle, item.reads, kind, tone)
 
     def _each_card(self) -> Iterator[Card]:
         outputs = {key for keys in self._studio.outputs.values() for key in keys}
-        changed = self._studio.design.changed(self._studio.items)
-        yield from (self._card(item, outputs, changed) for item in self._studio.items.values())
+        changed, at_fault = self._studio.design.changed(self._studio.items), self._studio.at_fault
+        yield from (self._card(item, outputs, changed, at_fault) for item in self._studio.items.values())
 
     def _follow(self) -> None:
         studio, problem = self._studio, self._studio.finding.problem
@@ -94,6 +91,7 @@ class _Designer:
             self._graph.set_visibility(bool(cards))
             self._side.set_visibility(bool(cards))
             self._start.set_visibility(not cards)
+            self._run_button.set_visibility(bool(cards))
             self._find.set_options(sorted(card.title for card in cards))
         words, tone = (
             ("checking…", "plain")
@@ -108,10 +106,9 @@ class _Designer:
         return self._list_changes()
 
     def _show_problem(self) -> None:
-        problem, items = self._studio.finding.problem, self._studio.items.values()
+        problem, at = self._studio.finding.problem, self._studio.at_fault
         with self._problem.clear():
             if problem:
-                at = next((each.name for each in items if each.path == problem.path != FILE_NAME), "")
                 with parts.problem(problem):
                     if at and at != self._studio.selected:
                         parts.button(f"Show {at}", lambda: self.show(at, problem.line))
@@ -122,6 +119,7 @@ class _Designer:
         self._unsaved = unsaved
         self._changes.set_text(f"{len(unsaved)} unsaved").set_visibility(bool(unsaved))
         self._save_button.set_enabled(bool(unsaved))
+        self._run_button.set_enabled(not unsaved)
         warning = "(event) => event.preventDefault()" if unsaved else "null"
         self._graph.client.run_javascript(f"void (window.onbeforeunload = {warning})")
         with self._menu.clear():
@@ -201,6 +199,11 @@ class _Designer:
                 parts.heading("Rows that fail a check").classes("pad")
                 parts.rows(finding.failing)
 
+    def _run(self) -> None:
+        """Of the saved project, to be watched on the overview."""
+        self._studio.site.requests.start("")
+        ui.navigate.to("/")
+
     def _write(self) -> None:
         if saved := self._draft.save():
             ui.notify(f"Saved {', '.join(saved[:4])}{', …' * (len(saved) > 4)}", type="positive")
@@ -228,10 +231,15 @@ async def _build(site: Site, query: Mapping[str, str]) -> None:
     ui.html(Path(__file__).with_name("style.css").read_text(), sanitize=False, tag="style")
     design = app.storage.tab.get("design") or app.storage.tab.setdefault("design", Design(site.root))
     design.draft.refresh()
-    items, line = await run.io_bound(design.items) or {}, query.get("line", "")
-    in_file = (each.name for each in items.values() if each.path == query.get("file") != FILE_NAME)
-    designer = _Designer(Studio(site, design))
-    designer.show(query.get("step") or next(in_file, ""), int(line) if line.isdecimal() else 0)
+    studio, line = Studio(site, design), parts.number(query, "line")
+    studio.items = await asyncio.to_thread(design.items)
+
+    def wanted() -> str:
+        return query.get("step") or design.name_at(studio.items, query.get("file"), line)
+
+    if query.keys() & {"step", "file"} and wanted().lower() not in studio.items:
+        studio.adopt(await studio.attempt("columns"))  # only running Python tells of its steps
+    _Designer(studio).show(wanted(), line)
 
 
 VIEW = View(_PATH, "Designer", "edit", _build)
