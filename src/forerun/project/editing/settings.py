@@ -53,7 +53,8 @@ def table_at(text: str, line: int) -> list[str]:
     dotted = lines[-1].partition("=")[0] + "= 0" if lines and "=" in lines[-1] else ""
     for attempt in (f"{header}\n{dotted}", header):
         with suppress(tomllib.TOMLDecodeError):
-            keys, inner = [], tomllib.loads(attempt)
+            keys: list[str] = []
+            inner = tomllib.loads(attempt)
             while isinstance(inner, dict) and inner and len(keys) < 2:
                 key, inner = next(iter(inner.items()))
                 keys.append(key)
