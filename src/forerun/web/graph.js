@@ -197,7 +197,7 @@ export default {
       this.chart.setOption({
         animation: false,
         grid: { left: 0, right: 0, top: 0, bottom: 0 },
-        tooltip: { confine: true, showDelay: 300, className: "tip", formatter: ({ dataIndex }) => this.tip(dataIndex) },
+        tooltip: { confine: true, className: "tip", formatter: ({ dataIndex }) => this.tip(dataIndex) },
         xAxis,
         yAxis,
         dataZoom: [xZoom, yZoom],
