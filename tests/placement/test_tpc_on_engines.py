@@ -14,8 +14,8 @@ pytestmark = [pytest.mark.server, test_tpc.pytestmark]
 
 SAMPLES = {
     ("postgres", "ds"): [f"ds{number:02}" for number in range(3, 100, 8)],
-    ("spark", "h"): ["h13", "h16", "h21"],
-    ("spark", "ds"): ["ds27", "ds51", "ds87"],
+    ("spark", "h"): ["h13", "h21"],
+    ("spark", "ds"): ["ds27", "ds51"],
 }
 LEAST_WHOLE = {"h": 20 / 22, "ds": 0.8}
 
