@@ -82,6 +82,15 @@ def test_totals_of_many_new_rows_share_one_pass_over_them(landing, monkeypatch):
     assert [found.total() for relation, found in scans.items() if "files" in relation] == [1]
 
 
+def test_a_small_delta_is_added_though_it_touches_most_totals(landing):
+    rows = "select i % 100000 as buyer, hash(i) % 500 as price, (i % 9)::varchar as note from range({}, {}) as t(i)"
+    landing.steps(
+        spent="select buyer, sum(price), max(md5(note)) from sales group by 1", top="select max(#2) from spent"
+    )
+    landing.put("sales/1", rows.format(0, 1_500_000)).run()
+    assert "sales" not in scanned(landing.put("sales/2", rows.format(0, 60_000)))
+
+
 def test_workflows_that_run_at_different_times_share_one_state(landing):
     landing.folder.toml('[workflows.hourly]\noutputs = ["best"]\n[workflows.daily]\noutputs = ["busy"]\n')
     landing.steps(by_shop=BY_SHOP, best=BEST.format(240), busy="select shop, sales from by_shop where sales > 20")

@@ -39,6 +39,10 @@ def _work(definition: Node) -> float:
     return min(_MOST_WORK, 0.3 + sum(map(of, walk([definition]))))
 
 
+def _redone(share: float) -> float:
+    return min(1.5, _WORK_PER_CHANGED_ROW * share)
+
+
 class Costs:
     """A shared node is charged to the first plan that is `taken` with it."""
 
@@ -71,14 +75,18 @@ class Costs:
         return max([0, *shares, self._model.rows(delta.minus) / rows if delta.minus and rows >= _MANY_ROWS else 0])
 
     def compare(
-        self, definition: Node, full: Node, plan: Sequence[Node], share: float, rows: int
+        self, definition: Node, full: Node, plan: Sequence[Node], share: float, spread: float, rows: int
     ) -> tuple[float, float]:
-        """The seconds of the delta `plan` and of `full`, where a `share` of the input changed and `rows` are stored."""
+        """The seconds of the delta `plan` and of `full`, where a `share` of the input changed and `rows` are stored.
+
+        The `spread` of its keys costs work only on the rows that it reads: adding to many totals reads few.
+        """
         work, (reading, _), (reading_less, nodes) = _work(definition), self._reading([full]), self._reading(plan)
-        after_reading = reading * work + writing(self._model, rows, full.types)
-        changed = after_reading * min(1.5, _WORK_PER_CHANGED_ROW * share)
+        storing = writing(self._model, rows, full.types)
+        again = max(reading * _redone(share), min(reading, reading_less) * _redone(spread))
+        changed = again * work + storing * _redone(max(share, spread))
         delta = reading_less * (1 + _WORK_ON_SNAPSHOTS * work) + changed + nodes * _PLANNING_SECONDS_PER_NODE
-        return delta, reading + after_reading
+        return delta, reading * (1 + work) + storing
 
     def taken(self, plan: Sequence[Node]) -> None:
         self._paid.update(node for node in self._unpaid(plan) if isinstance(node, Shared))

@@ -143,8 +143,10 @@ class Updater:
         share, costs = max(shares.values(), default=0), ""
         if not is_costly:
             normal = self.normalizer.normal(definition)
-            share = max(share, self._costs.spread(update.delta, kept.record.rows, max(sizes.values())))
-            seconds = self._costs.compare(normal, self.recomputed(normal), update.delta.sides, share, kept.record.rows)
+            rows, full = kept.record.rows, self.recomputed(normal)
+            spread = self._costs.spread(update.delta, rows, max(sizes.values()))
+            seconds = self._costs.compare(normal, full, update.delta.sides, share, spread, rows)
+            share = max(share, spread)
             costs = "about {} against {} to recompute".format(*map(_seconds, seconds))
             if seconds[0] >= seconds[1]:
                 raise Recompute(f"its delta would take {costs}")
