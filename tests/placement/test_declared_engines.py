@@ -85,7 +85,9 @@ class Squares:
     def version(self, options):
         return str(options["count"])
     def read(self, options):
-        return pa.table({"n": range(options["count"]), "square": [n * n for n in range(options["count"])]})
+        numbers = range(options["count"])
+        took = pa.array(numbers, pa.duration("us"))
+        return pa.table({"n": numbers, "square": [n * n for n in numbers], "took": took}).to_reader()
 
 squares = Squares()
 """
@@ -134,6 +136,7 @@ def test_another_package_adds_an_engine_and_a_kind_of_source(folder, tmp_path, m
     folder.toml(toml).steps(both="select sum(square) from picked join squares using (n)", alone="from squares")
     folder.run()
     assert folder.rows('"both"') == [(13,)]
+    assert folder.sql("select max(took) from alone") == [("00:00:00.000004",)]
     assert folder.run() == {"both": "step both runs every time: source picked has no version"}
     folder.toml(toml.replace("count = 5", "count = 10")).run()
     assert folder.rows('"both"') == [(94,)]

@@ -53,17 +53,19 @@ def prepare(root: Path, path: Path) -> None:
         raise RunError(f"cannot write this file: {error.strerror}", Place(shown(root, str(path)))) from None
 
 
-def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None:
-    format = export_format(path) or ""
-    relation = connection.sql(f"FROM {table}")
-    columns = []
+def kept_by_parquet(connection: duckdb.DuckDBPyConnection, select: str) -> str:
+    """`select` in types that Parquet holds exactly."""
+    relation, columns = connection.sql(select), []
     for name, type in zip(map(quoting.name, relation.columns), map(str, relation.types), strict=True):
-        exact = exchanged(type, _IN_PARQUET) if format == "parquet" else type
+        exact = exchanged(type, _IN_PARQUET)
         columns.append(name if exact == type else f"CAST({name} AS {exact}) AS {name}")
-    target = quoting.string(str(aside(path)))
-    connection.execute(
-        f"COPY (SELECT {', '.join(columns)} FROM {table}) TO {target} ({_OPTIONS[format]}, USE_TMP_FILE false)"
-    )
+    return f"SELECT {', '.join(columns)} FROM ({select})"
+
+
+def write(connection: duckdb.DuckDBPyConnection, table: str, path: Path) -> None:
+    format, target = export_format(path) or "", quoting.string(str(aside(path)))
+    select = kept_by_parquet(connection, f"FROM {table}") if format == "parquet" else f"FROM {table}"
+    connection.execute(f"COPY ({select}) TO {target} ({_OPTIONS[format]}, USE_TMP_FILE false)")
 
 
 def approve(root: Path, path: Path, written_before: Collection[str]) -> Export:

@@ -15,6 +15,7 @@ from forerun.project.definition import Source
 from forerun.project.elsewhere import expanded
 from forerun.project.sources.listing import SourceFile
 from forerun.run.engines import blaming, declared_types
+from forerun.run.exports import kept_by_parquet
 from forerun.sql import quoting
 from forerun.store.cache import key_of, make_folder
 
@@ -33,6 +34,7 @@ def _write(context: Context, select: str, path: Path, rows: object = None) -> No
         with context.engine.working() as connection:
             if rows is not None:
                 connection.register("given", rows)
+                select = kept_by_parquet(connection, select)
             connection.execute(f"COPY ({select}) TO {quoting.string(str(aside))} (FORMAT parquet)").fetchall()
         aside.replace(path)
     finally:
