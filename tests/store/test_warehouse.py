@@ -48,7 +48,7 @@ def test_during_a_run_a_second_is_refused_and_status_and_query_work(built, runni
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_the_last_good_result_and_the_next_sweeps_up(built, running, number):
-    spilled = built.write(f".forerun/spill/{running.pid}-0/block", "")
+    spilled = built.write(f".forerun/spill/run-{running.pid}-0/block", "")
     running.send_signal(number)
     errors = running.communicate(timeout=60)[1]
     if number != signal.SIGKILL:

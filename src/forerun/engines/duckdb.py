@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import threading
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import duckdb
 
+from forerun.engines.scratch import own_folder, sweep
 from forerun.errors import Place, ProjectError, RunError
 from forerun.limits import MOST_COLUMNS
 from forerun.sql import quoting
@@ -61,15 +61,6 @@ def disk_full(error: Exception) -> RunError | None:
     return RunError("the disk is full", hint=hint) if is_full else None
 
 
-def _sweep(spill: Path) -> None:
-    """Deletes what killed processes had spilled. Each folder's name starts with its process's id."""
-    for folder in spill.iterdir():
-        import psutil
-
-        if (owner := folder.name.partition("-")[0]).isdigit() and not psutil.pid_exists(int(owner)):
-            shutil.rmtree(folder, ignore_errors=True)
-
-
 def connect() -> duckdb.DuckDBPyConnection:
     """A new database in memory that downloads nothing."""
     connection = duckdb.connect(":memory:", config={"autoinstall_known_extensions": False})
@@ -83,14 +74,14 @@ class DuckDB:
     def __init__(self, timezone: str | None, memory_limit: str | None, threads: int | None, spill: Path) -> None:
         """With no `timezone` it keeps the machine's."""
         self.connection = connect()
-        self.spill = spill / f"{os.getpid()}-{os.urandom(4).hex()}"
+        self.spill = own_folder(spill)
         self._busy: set[duckdb.DuckDBPyConnection] = set()
         self._guard = threading.Lock()
         self.on_interrupt: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
         with suppress(OSError):
             spill.mkdir(parents=True, exist_ok=True)
-            _sweep(spill)
+            sweep(spill)
         settings = {"temp_directory": str(self.spill), "memory_limit": memory_limit, "threads": threads}
         try:
             for name, value in {**settings, "TimeZone": timezone, **_SETTINGS}.items():

@@ -12,7 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from forerun.engines.postgres.session import Session
-from forerun.engines.postgres.tables import Snapshot, Table, digest
+from forerun.engines.postgres.tables import Snapshot, Table
+from forerun.engines.versions import digest
 
 Span = tuple[int, int, int]
 """The first number, the one after the last, and their generation."""

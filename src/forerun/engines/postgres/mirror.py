@@ -17,9 +17,10 @@ import msgspec
 
 from forerun.engines.postgres import generations
 from forerun.engines.postgres.session import Session
-from forerun.engines.postgres.tables import Snapshot, Table, digest
+from forerun.engines.postgres.tables import Snapshot, Table
 from forerun.engines.postgres.transfer import Fetch
 from forerun.engines.protocol import EngineError, Schema
+from forerun.engines.versions import digest
 from forerun.errors import Place, RunError
 from forerun.plan import types
 from forerun.sql import quoting

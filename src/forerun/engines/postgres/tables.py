@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from forerun.engines.postgres.columns import Attribute, Column, column
 from forerun.engines.postgres.session import Refused, Session
 from forerun.engines.protocol import EngineError, Remote
+from forerun.engines.versions import digest
 from forerun.errors import did_you_mean
 from forerun.plan.names import folded
 from forerun.sql import quoting
@@ -87,10 +87,6 @@ class Snapshot(NamedTuple):
         ((text,),) = session.rows("SELECT pg_current_snapshot()::text")
         oldest, following, _ = text.split(":")
         return Snapshot(text, int(oldest), int(following))
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
 def name_parts(session: Session, table: str) -> list[str]:

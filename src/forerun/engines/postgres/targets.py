@@ -16,8 +16,9 @@ import duckdb
 from forerun.engines.postgres import transfer
 from forerun.engines.postgres.dialect import MOST_COLUMNS
 from forerun.engines.postgres.session import Refused, Session
-from forerun.engines.postgres.tables import digest, name_parts
+from forerun.engines.postgres.tables import name_parts
 from forerun.engines.protocol import EngineError, QueryFailed, Schema
+from forerun.engines.versions import digest
 from forerun.plan.types import BOOLEAN
 from forerun.sql import quoting
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from typing import Any, NamedTuple
@@ -18,10 +17,6 @@ class File(NamedTuple):
     size: int
     version: str
     """Empty while the file could still change and keep it."""
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def plain(uri: str) -> str:

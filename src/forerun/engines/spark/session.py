@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-import psutil
-
 from forerun.engines.protocol import EngineError, QueryFailed
+from forerun.engines.scratch import own_folder, sweep
 from forerun.engines.spark import causes, client, reports
 from forerun.engines.spark.driver import Driver, masters, on_this_machine
 
@@ -53,7 +52,7 @@ class Session:
     def __init__(self, name: str, url: str, timezone: str, options: Mapping[str, str], scratch: Path) -> None:
         self.name, self._url, self.timezone, self._options = name, url, timezone, dict(options)
         self._scratch = scratch.absolute()
-        self._folder = self._scratch / f"run-{os.getpid()}-{os.urandom(4).hex()}"
+        self._folder = own_folder(self._scratch)
         self._hidden = causes.secrets(url, options)
         self._spark: SparkSession | None = None
         self._driver: Driver | None = None
@@ -217,9 +216,7 @@ class Session:
     def folder(self) -> Path:
         """For files that last until it closes. Those of killed processes are deleted."""
         if not self._folder.exists():
-            for left in self._scratch.glob("run-*-*"):
-                if (owner := left.name.split("-")[1]).isdigit() and not psutil.pid_exists(int(owner)):
-                    shutil.rmtree(left, ignore_errors=True)
+            sweep(self._scratch)
             self._folder.mkdir(0o700, parents=True)
         return self._folder
 

@@ -17,6 +17,7 @@ from forerun.engines.protocol import Remote, Schema
 from forerun.engines.spark import catalog, names, values
 from forerun.engines.spark.catalog import File
 from forerun.engines.spark.session import Session
+from forerun.engines.versions import digest
 from forerun.plan import types
 from forerun.sql.generate import numbered
 
@@ -81,7 +82,7 @@ class Sources:
             partitions = {row[0] for row in self._session.rows(f"SHOW PARTITIONS {self._quoted(table)}")}
             if not {"/".join(path.split("/")[-1 - len(keys) : -1]) for path in read} <= partitions:
                 return None
-        reading = catalog.digest(schema, json.dumps(details.get("storage_properties"), sort_keys=True))
+        reading = digest(schema, json.dumps(details.get("storage_properties"), sort_keys=True))
         listed = _Listed(view, {path: file for path, file in files.items() if path in read}, reading)
         return self._remote(listed, schema, filtered=bool(keys))
 
@@ -121,7 +122,7 @@ class Sources:
             if missed := files.keys() - read or {file for file, own in folders.items() if own.keys() != keys.keys()}:
                 hint = "every file must lie under the same key=value folders"
                 raise session.failed(f"Spark would skip {min(missed)}", hint)
-            return self._remote(_Listed(view, files, catalog.digest(schema)), schema, filtered=read != files.keys())
+            return self._remote(_Listed(view, files, digest(schema)), schema, filtered=read != files.keys())
 
     def _read_by(self, view: str) -> set[str]:
         with self._session.working() as spark:
@@ -169,7 +170,7 @@ class Sources:
                 rows = self._only(listed, some).count() * _size(files, files) // max(1, _size(files, some))
         self._listed[relation] = listed
         sure = all(file.version for file in files.values())
-        return Remote(relation, schema, rows, catalog.digest(listed.reading, list(files.items())) if sure else "")
+        return Remote(relation, schema, rows, digest(listed.reading, list(files.items())) if sure else "")
 
     def _estimate(self, view: str, schema: Schema) -> int:
         """From Spark's statistics, which multiply the sides of a join: so no more than its inputs hold."""

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from forerun.engines.protocol import Schema
 from forerun.engines.spark import catalog, names
 from forerun.engines.spark.session import Session
+from forerun.engines.versions import digest
 from forerun.errors import RunError
 
 _MARK = "forerun.owned"
@@ -42,7 +43,7 @@ class _Target(NamedTuple):
 
     @property
     def prefix(self) -> str:
-        return f"forerun_{catalog.digest(self.name.lower())[:12]}_"
+        return f"forerun_{digest(self.name.lower())[:12]}_"
 
     def beside(self, name: str) -> str:
         return names.quoted(*self.schema, name)
@@ -132,7 +133,7 @@ class Targets:
         """Spark gives each file that it writes a new name, so times are not needed."""
         details = catalog.details(self._session, target.beside(generation))
         files = catalog.files_of(self._session, details) if details else {}
-        return catalog.digest(select, bool(details), [(path, file.size) for path, file in files.items()])
+        return digest(select, bool(details), [(path, file.size) for path, file in files.items()])
 
     def drop(self, table: str) -> None:
         target = self._target(table)
