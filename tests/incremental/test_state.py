@@ -88,7 +88,7 @@ def test_a_small_delta_is_added_though_it_touches_most_totals(landing):
         spent="select buyer, sum(price), max(md5(note)) from sales group by 1", top="select max(#2) from spent"
     )
     landing.put("sales/1", rows.format(0, 1_500_000)).run()
-    assert "sales" not in scanned(landing.put("sales/2", rows.format(0, 60_000)))
+    assert "sales (added)" in scanned(landing.put("sales/2", rows.format(0, 60_000)))
 
 
 def test_workflows_that_run_at_different_times_share_one_state(landing):
