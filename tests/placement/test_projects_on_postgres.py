@@ -77,6 +77,14 @@ def test_a_changed_table_is_never_taken_for_unchanged(folder, db):
     assert list(folder.run()) == ["total"]
 
 
+def test_a_change_is_seen_whatever_the_columns_are_named(folder, shop):  # noqa: F811
+    shop.sql("CREATE TABLE sales AS SELECT 1 AS r, 1 AS t, 1 AS sales, 1 AS m")
+    folder.toml(TOML.replace("${SHOP_URL}", shop.url)).steps(out="select m from sales").run()
+    shop.sql("UPDATE sales SET m = 2")
+    folder.run()
+    assert folder.rows("out") == [(2,)]
+
+
 def test_a_change_log_is_fetched_in_increments_with_late_commits_and_deletes(folder, db):
     db.sql("CREATE TABLE log (id int, version int, op text, amount int)")
     declared = (

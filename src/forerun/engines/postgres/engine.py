@@ -67,7 +67,7 @@ class PostgresEngine:
         rows = f"(SELECT * FROM {remote.relation} AS t LIMIT {2 * _MOST_HASHED_ROWS}) AS r"
         with suppress(QueryFailed), self._reading().atomic():
             ((count, total),) = self._reading().rows(
-                f'SELECT count(*), sum(hashtextextended(r::text COLLATE "C", 0))::text FROM {rows}'
+                f'SELECT count(*), sum(hashtextextended(ROW(r.*)::text COLLATE "C", 0))::text FROM {rows}'
             )
             if count < 2 * _MOST_HASHED_ROWS:
                 return f"{count} rows that hash to {total}"
