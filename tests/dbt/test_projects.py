@@ -119,3 +119,34 @@ def test_secrets_are_not_kept(small, monkeypatch):
     assert small.rows("after") == [(True,)]
     files = [path for path in (small.root / ".forerun").rglob("*") if path.is_file()]
     assert [path.name for path in files if secret.encode() in path.read_bytes()] == []
+
+
+def test_readers_see_rows_in_their_stored_order(small):
+    small.write("seeds/ranks.csv", "name\na\nb\n")
+    small.write("models/first_rank.sql", "select name from {{ ref('ranks') }} limit 1")
+    for kind in ("table", "view"):
+        small.write(f"models/by_{kind}.sql", f"{{{{ config(materialized='{kind}') }}}} from sales order by amount desc")
+        small.write(f"models/top_{kind}.sql", f"select amount from {{{{ ref('by_{kind}') }}}} limit 1")
+    hows(small)
+    assert [small.rows(name) for name in ("top_table", "top_view", "first_rank")] == [[(4,)], [(4,)], [("a",)]]
+    small.write("seeds/ranks.csv", "name\nb\na\n")
+    small.write("models/by_table.sql", "from sales order by amount")
+    hows(small)
+    assert [small.rows(name) for name in ("top_table", "first_rank")] == [[(0,)], [("b",)]]
+    assert "stale" not in small.cli("status").stdout
+
+
+def test_changes_that_are_easy_to_miss(small):
+    small.sql("CREATE TYPE money AS DECIMAL(9, 1); CREATE TABLE odd (l INT[], s VARCHAR COLLATE NOCASE)")
+    small.sql("INSERT INTO odd VALUES ([], 'a')")
+    small.write("models/a_copy.sql", "from main.odd")
+    small.write("models/b_unlinked.sql", "{{ config(materialized='view') }} from main.a_copy")
+    small.write("models/third.sql", "select (1 / 3)::money::varchar as m")
+    small.write("models/own.sql", "{% if load_relation(this) %} from {{ this }} union all {% endif %} select 1 as n")
+    hows(small)
+    small.sql("UPDATE odd SET l = NULL; DROP TYPE money; CREATE TYPE money AS DECIMAL(9, 2)")
+    hows(small)
+    assert (small.rows("b_unlinked"), small.rows("third")) == ([(None, "a")], [("0.33",)])
+    small.sql("UPDATE odd SET s = 'A'")
+    hows(small)
+    assert (small.rows("b_unlinked"), len(small.rows("own"))) == ([(None, "A")], 3)

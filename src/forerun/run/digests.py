@@ -36,10 +36,11 @@ def of_files(context: Context, name: str, files: Sequence[SourceFile]) -> str:
 
 def of_mirror(context: Context, files: Sequence[SourceFile]) -> str:
     """A source that is fetched again comes in other files, so only its rows count."""
+    from forerun.store.warehouse import checksum
+
     paths = ", ".join(quoting.string(file.path) for file in files)
-    hashes = f"SELECT hash(*COLUMNS(*)) AS row_hash FROM read_parquet([{paths}], union_by_name = true)"
     with context.engine.working() as connection:
-        return key_of(connection.execute(f"SELECT count(*), sum(row_hash) FROM ({hashes})").fetchall())
+        return key_of(checksum(connection, f"read_parquet([{paths}], union_by_name = true)"))
 
 
 def of_table(context: Context, workflow: Workflow, source: str) -> str:

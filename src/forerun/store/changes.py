@@ -10,6 +10,7 @@ import duckdb
 from forerun.plan.expressions import columns_of, telling_apart
 from forerun.sql.generate import numbered
 from forerun.sql.render import render
+from forerun.store.hashing import row_hash
 from forerun.store.ledger import DeltaFailed
 
 
@@ -26,7 +27,7 @@ class Changes(NamedTuple):
         names = ", ".join(numbered(len(types)))
         ((added, removed, hashes),) = connection.execute(
             f"SELECT count(*) FILTER (adds), count(*) FILTER (NOT adds), "
-            f"coalesce(sum(hash({names})::HUGEINT * CASE WHEN adds THEN 1 ELSE -1 END), 0) "
+            f"coalesce(sum({row_hash(types)}::HUGEINT * CASE WHEN adds THEN 1 ELSE -1 END), 0) "
             f"FROM {table} AS t({names}, adds)"
         ).fetchall()
         return Changes(table, types, added, removed, hashes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,7 @@ from forerun.sql.diagnostics import Complaint
 from forerun.store.cache import key_of
 from forerun.store.changes import Changes
 from forerun.store.glancing import let_go
+from forerun.store.hashing import columns_of, row_hash
 from forerun.store.ledger import FORMAT, STATES, Checksum, Ledger, Published
 
 _LEDGER = STATES, "ledger"
@@ -25,6 +26,7 @@ _STAGED = "_forerun_next_"
 _POLL_SECONDS = 0.1
 _REBUILD = "if it is damaged, restore it, or move it away and run again to rebuild every output"
 _HELD = re.compile("Conflicting lock|already attached|used by another")
+_SUMMED_AT_ONCE = 32
 
 
 class Busy(RunError):
@@ -40,11 +42,17 @@ def staged(place: tuple[str, str]) -> tuple[str, str]:
     return place[0], _STAGED + place[1]
 
 
+def checksums(connection: duckdb.DuckDBPyConnection, tables: Sequence[str]) -> Iterator[Checksum]:
+    """One statement reads several tables, so that small ones are read side by side."""
+    for start in range(0, len(tables), _SUMMED_AT_ONCE):
+        some = [(table, columns_of(connection, table)) for table in tables[start : start + _SUMMED_AT_ONCE]]
+        sums = (f"SELECT {at}, count(*), sum({row_hash(of[1])}) FROM {table}" for at, (table, of) in enumerate(some))
+        for at, rows, hashes in sorted(connection.execute(" UNION ALL ".join(sums)).fetchall()):
+            yield Checksum(rows, str(hashes or 0), key_of(*some[at][1]))
+
+
 def checksum(connection: duckdb.DuckDBPyConnection, table: str) -> Checksum:
-    relation = connection.sql(f"FROM {table}")
-    summed = f"SELECT count(*), sum(row_hash) FROM (SELECT hash(*COLUMNS(*)) AS row_hash FROM {table})"
-    rows, hashes = connection.execute(summed).fetchall()[0]
-    return Checksum(rows, str(hashes or 0), key_of(relation.columns, [str(type) for type in relation.types]))
+    return next(checksums(connection, [table]))
 
 
 @dataclass
@@ -129,17 +137,16 @@ class Warehouse:
 
     def read_ledger(self) -> Ledger:
         """The ledger, with every output checked against its table, as another program may have written here."""
-        tables = self.tables()
-        return self.stored_ledger().checked(
-            lambda each: self._checksum(each) if tuple(map(str.lower, each.place)) in tables else None
-        )
-
-    def _checksum(self, output: Published) -> Checksum:
+        tables, ledger = self.tables(), self.stored_ledger()
+        places = [
+            each.place for each in (*ledger.outputs, *ledger.states) if tuple(map(str.lower, each.place)) in tables
+        ]
         try:
-            return checksum(self._connection, self._table(output.place))
+            found = dict(zip(places, checksums(self._connection, list(map(self._table, places))), strict=True))
         except duckdb.IOException as error:
             cause = f"cannot read the warehouse: {Complaint.of(error).message}"
             raise RunError(cause, Place(self.path.name), _REBUILD) from None
+        return ledger.checked(lambda each: found.get(each.place))
 
     def prepare(self, workflows: Iterable[str]) -> None:
         for name in (*workflows, STATES):

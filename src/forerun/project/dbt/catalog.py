@@ -60,6 +60,8 @@ class Manners(msgspec.Struct, frozen=True):
     zone: str
     settings: list[str]
     macros: set[str]
+    types: str
+    """A hash of those that users have made."""
 
 
 class Notes(msgspec.Struct):
@@ -70,6 +72,8 @@ class Notes(msgspec.Struct):
     listing: Listing | None = None
     manners: Manners | None = None
     checksums: dict[str, Checksum] = {}
+    orders: dict[str, str] = {}
+    """A hash of the order of a table's rows. It holds as long as the checksum does."""
     ledger: Ledger | None = None
 
 
@@ -236,23 +240,44 @@ class Catalog:
             return key_of(sorted((k, each.kind) for k, each in listing.relations.items() if k.startswith(f"{key}.")))
         return listing.relations[key].kind if key in listing.relations else ""
 
-    def checksum(self, key: str) -> Checksum | None:
-        """None for anything but a table of DuckDB's own."""
+    def _is_own_table(self, key: str) -> bool:
         entry = self.relations.get(key)
-        if not entry or entry.kind != "table" or entry.location[0].lower() not in self.listing.files:
-            return None
-        if key not in self.notes.checksums:
-            from forerun.store.warehouse import checksum
+        return bool(entry and entry.kind == "table" and entry.location[0].lower() in self.listing.files)
+
+    def note_checksums(self, keys: Iterable[str]) -> None:
+        if missing := [key for key in keys if self._is_own_table(key) and key not in self.notes.checksums]:
+            from forerun.store.warehouse import checksums
 
             with self.connection() as connection:
-                self.notes.checksums[key] = checksum(connection, entry.table)
-        return self.notes.checksums[key]
+                found = checksums(connection, [self.relations[key].table for key in missing])
+                self.notes.checksums.update(zip(missing, found, strict=True))
+            for key in missing:
+                self.notes.orders.pop(key, None)
+
+    def checksum(self, key: str) -> Checksum | None:
+        """None for anything but a table of DuckDB's own."""
+        self.note_checksums([key])
+        return self.notes.checksums.get(key) if self._is_own_table(key) else None
+
+    def order(self, key: str) -> str:
+        """Of a table that has a checksum."""
+        if key not in self.notes.orders:
+            from forerun.store.hashing import columns_of, row_hash
+
+            with self.connection() as connection:
+                table = self.relations[key].table
+                rows = (
+                    f"SELECT {row_hash(columns_of(connection, table)[1])} AS h, row_number() OVER () AS n FROM {table}"
+                )
+                self.notes.orders[key] = str(connection.execute(f"SELECT sum(hash(h, n)) FROM ({rows})").fetchall())
+        return self.notes.orders[key]
 
     def put(self, entry: Entry, checksum: Checksum | None = None) -> None:
         """Takes note of a relation that forerun has made."""
         self.listing.relations[key := key_at(*entry.location)] = entry
         self.listing.schemas.add(key_at(*entry.location[:2]))
         self.notes.checksums.pop(key, None)
+        self.notes.orders.pop(key, None)
         self.notes.checksums |= {key: checksum} if checksum else {}
         self.generation += 1
 

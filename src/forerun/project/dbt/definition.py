@@ -13,6 +13,7 @@ from forerun.errors import ForerunError
 from forerun.project import dotted
 from forerun.project.config import StepSettings
 from forerun.project.dbt.memory import Memory
+from forerun.project.dbt.ordering import sorts
 from forerun.project.dbt.records import Node, key_at
 from forerun.project.dbt.versions import Unknown
 from forerun.project.definition import Definition, Source, Step, Table
@@ -53,6 +54,7 @@ class Linked(Definition):
         self.code, self.has_added_steps, self._overrides = None, False, {}
         self._memory, self._coming, self._stored = memory, coming, stored
         self._names: dict[str, str] = {}
+        self._sorted_views: set[str] = set()
         self.nodes: dict[str, Node] = {}
         """By the key of a source or a step."""
         self.tests: dict[str, list[Node]] = {}
@@ -85,7 +87,7 @@ class Linked(Definition):
                 return self.add_step(name, path, self._stored[relation], node)
         if (entry := catalog.relations.get(relation)) and entry.kind == "view":
             return self.add_step(name, path, entry.code or entry.select or "", node, key_at(*entry.location[:2]))
-        if entry and (checksum := catalog.checksum(relation)):
+        if entry and (checksum := self._memory.checksum(relation)):
             return self.add_table(name, path, Table(entry.table, checksum), node)
         if not entry and (columns := self._memory.kept.columns.get(relation)) and not catalog.write:
             return self.add_table(name, path, _missing(name, columns, "is not built yet"), node)
@@ -120,6 +122,12 @@ class Linked(Definition):
 
     def add_step(self, name: str, path: str, code: str, node: Node | None, schema: str = "") -> None:
         step = self.step_of(name, path, code, [node] if node else [], schema)
+        reads_sorted = not self._sorted_views.isdisjoint(self.reads(step))
+        if node and self._memory.kind_of(node) == "table" and reads_sorted:
+            self._memory.kept.after_sorted_views.add(node.id)
+            raise Unknown("it may rely on the ORDER BY of a view")
+        if (reads_sorted or sorts(code)) and not (node and self._memory.kind_of(node) == "table"):
+            self._sorted_views.add(name.lower())
         self.steps[name.lower()], self.inputs[name.lower()] = step, self.reads(step)
 
     def add_tests(self, name: str, tests: Sequence[tuple[Node, str]]) -> None:

@@ -25,6 +25,7 @@ _STRATEGIES = (None, "default", "append", "delete+insert", "merge")
 _TABLE_CONFIGS = ("indexes", "grants", "partitioned_by", "partition_by", "sorted_by", "sort_by", "table_options")
 _NOT_RENDERED_FROM = ("created_at", "compiled", "compiled_code", "compiled_path", "build_path", "extra_ctes")
 _PROJECT_FILES = ("dbt_project.yml", "packages.yml", "dependencies.yml", "selectors.yml", "catalogs.yml", ".dbtignore")
+_SPELLED_OUT = re.compile(r'(?i)\b(?:from|join|into|update)\s+(?:(?:[\w"]+|\{\{[^}]*\}\})\.)*"?(\w+)')
 _SECRET = re.compile(r"(?i)secret|password|token|credential|key|://|\bhost=")
 
 
@@ -186,8 +187,12 @@ class _Describer:
             order += ready
             sorter.done(*ready)
         nodes, positions = list(map(self._node, order)), {id: position for position, id in enumerate(order)}
+        by_alias: dict[str, list[int]] = {}
         for node, name in zip(nodes, self._names(nodes), strict=True):
             id = node.unique_id
+            after = {position for alias in self._named_by(node) for position in by_alias.get(alias, ())}
+            if node.resource_type in ("model", "seed", "snapshot"):
+                by_alias.setdefault(node.alias.lower(), []).append(positions[id])
             yield Node(
                 id=id,
                 name=name,
@@ -195,9 +200,17 @@ class _Describer:
                 path=os.path.relpath(Path(self._root_of(node), node.original_file_path), self._config.project_root),
                 key=self.key(id),
                 parents=tuple(sorted(map(positions.__getitem__, parents[id]))),
+                after=tuple(sorted(after)),
                 reads=self.reads(id),
                 **self._facts(node),
             )
+
+    def _named_by(self, node: Any) -> set[str]:
+        """The names that its SQL spells out, and those of its sources, which may be models too."""
+        hooks = (hook.sql for kind in ("pre_hook", "post_hook") for hook in getattr(node.config, kind, None) or ())
+        names = _SPELLED_OUT.findall(" ".join([getattr(node, "raw_code", ""), *hooks]))
+        sources = (each.identifier for each in self._needs(node) if each.resource_type == "source")
+        return {name.lower() for name in (*names, *sources)}
 
     def _root_of(self, node: Any) -> str:
         return str(self._config.load_dependencies().get(node.package_name, self._config).project_root)

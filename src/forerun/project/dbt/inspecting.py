@@ -11,7 +11,9 @@ import duckdb
 
 from forerun.project.dbt.catalog import Entry, Listing, Manners
 from forerun.project.dbt.records import Statement, key_at
+from forerun.sql import quoting
 from forerun.sql.tokens import tokens
+from forerun.store.cache import key_of
 
 _HARMLESS = re.compile(
     r"(?i)timezone|search_path|schema|.*(memory|thread|temp_dir|progress|profil|cache|checkpoint|extension|logging).*"
@@ -48,7 +50,13 @@ def manners_of(connection: duckdb.DuckDBPyConnection) -> Manners:
         usual = dict(fresh.execute(settings).fetchall())
     macros = connection.execute("SELECT lower(function_name) FROM duckdb_functions() WHERE NOT internal").fetchall()
     changed = [name for name, value in usual.items() if now.get(name) != value and not _HARMLESS.fullmatch(name)]
-    return Manners(now["TimeZone"], changed, {name for (name,) in macros})
+    return Manners(now["TimeZone"], changed, {name for (name,) in macros}, key_of(*_types(connection)))
+
+
+def _types(connection: duckdb.DuckDBPyConnection) -> Iterator[object]:
+    own = "SELECT database_name, schema_name, type_name FROM duckdb_types() WHERE NOT internal ORDER BY ALL"
+    for location in connection.execute(own).fetchall():
+        yield location, str(connection.sql(f"SELECT NULL::{'.'.join(map(quoting.name, location))}").types[0])
 
 
 class Effects(NamedTuple):
@@ -78,7 +86,9 @@ def effects_of(statements: Iterable[Statement]) -> Effects:
         if kinds != {"SELECT"} or not {"insert", "update", "delete", "merge"}.isdisjoint(words):
             names.update(["", *_targets(words)])
             is_known &= kinds <= _NAME_THEIR_TARGETS and "trigger" not in words
-            changes_manners |= not kinds.isdisjoint({"SET", "LOAD", "ATTACH"}) or not {"macro", "function"}.isdisjoint(
-                words
-            )
+            changes_manners |= not kinds.isdisjoint({"SET", "LOAD", "ATTACH"}) or not {
+                "macro",
+                "function",
+                "type",
+            }.isdisjoint(words)
     return Effects(names if is_known else None, changes_manners or not is_known)

@@ -24,7 +24,7 @@ from forerun.project.dbt.versions import Versions
 from forerun.project.definition import STATE_FOLDER
 from forerun.project.parsed import Parsed
 from forerun.store.cache import CacheFile, key_of
-from forerun.store.ledger import file_version
+from forerun.store.ledger import Checksum, file_version
 
 if TYPE_CHECKING:
     from forerun.project.dbt.session import Session
@@ -51,6 +51,8 @@ class Kept(msgspec.Struct):
     """The keys of the nodes whose statements failed when they were repeated, though dbt could build them."""
     read_as_text: set[str] = set()
     """The external sources that forerun's own reader would read in another way than DuckDB."""
+    after_sorted_views: set[str] = set()
+    """The ids of the tables that were seen to read a view with an ORDER BY."""
     sketched: str = ""
     """The signature under which every model was last rendered."""
     columns: dict[str, list[tuple[str, str]]] = {}
@@ -180,7 +182,7 @@ class Memory:
 
     @cached_property
     def versions(self) -> Versions:
-        return Versions(self.root, self.catalog, self.parsed, self.clock, self._is_secret)
+        return Versions(self.root, self.catalog, self.parsed, self.clock, self._is_secret, self.checksum)
 
     @cached_property
     def _unstored(self) -> set[str]:
@@ -191,6 +193,31 @@ class Memory:
         if node.handed or node.materialized not in ("table", "view", "test"):
             return ""
         return "view" if node.id in self._unstored else node.materialized
+
+    @cached_property
+    def _read_by_models(self) -> set[str]:
+        return {id for node in self.graph.nodes if node.is_output for id in node.reads}
+
+    def declined(self, node: Node, rendering: Rendering) -> str:
+        """Why the plan is not to hold the node."""
+        if rendering.holds_secret:
+            return "its SQL holds a secret"
+        if rendering.writes:
+            return "its Jinja writes to the database"
+        is_read_in_order = rendering.sorts and node.id in self._read_by_models and self.kind_of(node) == "table"
+        return rendering.declined or "the models that read it may rely on its ORDER BY" * is_read_in_order
+
+    def _has_order(self, node: Node) -> bool:
+        rendering = self.kept.renderings.get(node.id)
+        is_sorted = node.resource == "seed" or node.path.endswith(".py") or bool(rendering and rendering.sorts)
+        return is_sorted or node.id in self.kept.after_sorted_views
+
+    def checksum(self, relation: str) -> Checksum | None:
+        """Of a table as its readers see it. Where its rows were put in an order, that counts as one of its columns."""
+        found, node = self.catalog.checksum(relation), self.by_relation.get(relation)
+        if found and node and not node.accumulates and self._has_order(node):
+            return found._replace(columns=key_of(found.columns, self.catalog.order(relation)))
+        return found
 
     def rendering(self, node: Node) -> Rendering | None:
         """The last one, if no file, variable or clock speaks against it. The database still may."""

@@ -41,6 +41,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     location: Location | None = None
     parents: tuple[int, ...] = ()
     """The positions of the nodes that dbt finishes first, tests among them."""
+    after: tuple[int, ...] = ()
+    """Those of earlier nodes whose relations it seems to read without a ref()."""
     reads: tuple[str, ...] = ()
     """The ids of the relations that it refers to, also through ephemeral models."""
     external: str = ""
@@ -136,6 +138,7 @@ class Rendering(msgspec.Struct, kw_only=True, omit_defaults=True):
     holds_secret: bool = False
     writes: bool = False
     """Whether Jinja changed the database by itself."""
+    sorts: bool = False
     declined: str = ""
     """Why the plan cannot hold `code`."""
     is_confirmed: bool = False

@@ -27,6 +27,7 @@ from dbt_common.exceptions import DbtBaseException
 from forerun.errors import Place, ProjectError
 from forerun.project.dbt import PROJECT_FILE, describing
 from forerun.project.dbt.catalog import Catalog
+from forerun.project.dbt.ordering import sorts
 from forerun.project.dbt.records import END, Call, Graph, Node, Outcome, Profile, Rendering, Statement, Trace
 from forerun.project.dbt.secrets import holds_secret, scrubbed
 from forerun.project.dbt.watching import Hosted, Rehearsal, Seen, Watcher, only_reads
@@ -171,6 +172,7 @@ class Session:
             asked=asked,
             scope=scope * seen.reads_project,
             is_fleeting=seen.is_fleeting,
+            sorts=sorts(code),
             holds_secret=any(holds_secret(text, self.watcher.variables) for text in texts),
         )
 

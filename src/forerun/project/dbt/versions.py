@@ -17,6 +17,7 @@ from forerun.project.parsed import Parsed
 from forerun.project.sources import listing
 from forerun.sql.references import READS_DATE, READS_TABLE_BY_NAME, READS_TIME, References
 from forerun.store.cache import key_of
+from forerun.store.ledger import Checksum
 
 
 class Unknown(Exception):
@@ -25,9 +26,15 @@ class Unknown(Exception):
 
 class Versions:
     def __init__(
-        self, root: Path, catalog: Catalog, parsed: Parsed, clock: datetime, is_secret: Callable[[str], bool]
+        self,
+        root: Path,
+        catalog: Catalog,
+        parsed: Parsed,
+        clock: datetime,
+        is_secret: Callable[[str], bool],
+        checksum: Callable[[str], Checksum | None],
     ) -> None:
-        self._is_secret = is_secret
+        self._is_secret, self._checksum = is_secret, checksum
         self._root, self._catalog, self._parsed, self._clock = root, catalog, parsed, clock
         self._known: dict[tuple[str, bool], tuple[str | None, set[str]]] = {}
         self._generation = catalog.generation
@@ -82,7 +89,7 @@ class Versions:
         files = [listing.version(listing.match_files(self._root, path)) for path in found.files]
         zone = self._catalog.manners.zone
         today = self._clock.astimezone(ZoneInfo(zone)).date() if step.functions & READS_DATE and not shape else None
-        return key_of(sql, parts, files, today, zone)
+        return key_of(sql, parts, files, today, zone, self._catalog.manners.types)
 
     def at(self, key: str, reached: set[str], shape: bool = False) -> str | None:
         """Of a relation."""
@@ -96,7 +103,7 @@ class Versions:
             elif entry.kind == "view":
                 version = self.of(entry.code or entry.select or "", below, shape, key_at(*entry.location[:2]))
             else:
-                checksum = catalog.checksum(key)
+                checksum = catalog.checksum(key) if shape else self._checksum(key)
                 version = checksum and key_of(checksum.columns if shape else checksum)
             self._known[key, shape] = version, below
         version, below = self._known.get((key, shape), (None, {key}))

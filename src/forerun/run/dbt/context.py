@@ -29,7 +29,9 @@ def _relation(memory: Memory, record: Published) -> str:
 
 def ledger_of(memory: Memory) -> Ledger:
     """Checked against the tables, and without those that are no longer forerun's to change or drop."""
-    ledger = memory.catalog.ledger.checked(lambda record: memory.catalog.checksum(_relation(memory, record)))
+    stored = memory.catalog.ledger
+    memory.catalog.note_checksums(_relation(memory, record) for record in (*stored.outputs, *stored.states))
+    ledger = stored.checked(lambda record: memory.catalog.checksum(_relation(memory, record)))
     names = {node.name.lower() for node in memory.graph.nodes if node.is_output}
 
     def is_own(record: Published) -> bool:
@@ -43,8 +45,8 @@ def ledger_of(memory: Memory) -> Ledger:
 def stored_code(memory: Memory, ledger: Ledger) -> dict[str, str]:
     """By relation, the latest code of each table that the plan has built."""
     nodes = (memory.by_relation.get(_relation(memory, record)) for record in ledger.outputs if record.damage != GONE)
-    found = {node.relation: memory.kept.renderings.get(node.id) for node in nodes if node}
-    return {relation: each.code for relation, each in found.items() if each and not each.declined}
+    found = ((node, memory.kept.renderings.get(node.id)) for node in nodes if node)
+    return {node.relation: each.code for node, each in found if each and not memory.declined(node, each)}
 
 
 def grouped(memory: Memory, tests: Sequence[Node]) -> Iterator[tuple[str, list[Node]]]:

@@ -114,9 +114,7 @@ def _render_the_rest(memory: Memory) -> None:
 
 def _linked(memory: Memory) -> Linked:
     renderings, nodes = memory.kept.renderings, memory.graph.nodes
-    usable = {
-        id: each.code for id, each in renderings.items() if not (each.declined or each.holds_secret or each.writes)
-    }
+    usable = {n.id: each.code for n in nodes if (each := renderings.get(n.id)) and not memory.declined(n, each)}
     coming = {n.relation: usable[n.id] for n in nodes if n.id in usable and memory.kind_of(n) in ("table", "view")}
     if memory.catalog.manners.settings:
         coming = {

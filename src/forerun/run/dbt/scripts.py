@@ -114,7 +114,8 @@ class Scripts:
             each.status not in ("error", "partial success") for each in outcomes
         ):
             inputs, own = self._inputs(node, rendering, False), self._own(node)
-            if inputs and own is not None and before in (None, own):
+            memory.versions.of(rendering.code, reached := set[str]())
+            if inputs and own is not None and (before == own or not (node.accumulates or node.relation in reached)):
                 memory.kept.built[node.id] = Built(inputs, own, rendering.outcomes)
         return outcomes
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from forerun.project.dbt.memory import Memory
-from forerun.project.dbt.records import END, FAILED, START, Node, Outcome, Rendering, key_at
+from forerun.project.dbt.records import END, FAILED, START, Node, Outcome, key_at
 from forerun.run.dbt.batch import Again, Batch, Done, Lessons
 from forerun.run.dbt.relations import comment, is_current_view, make_view
 from forerun.run.dbt.renderings import Renderings, Wait
@@ -94,7 +94,7 @@ class Walk:
 
     def _visit(self, position: int, node: Node) -> None:
         members, barriers = self._batch.members, self.lessons.barriers
-        open_parents = [parent for parent in node.parents if parent not in self._ended]
+        open_parents = [parent for parent in (*node.parents, *node.after) if parent not in self._ended]
         if any(self._ended.get(parent) for parent in node.parents):
             return self._end(position, None, is_skipped=True)
         if any(parent not in members or members[parent].id in barriers for parent in open_parents):
@@ -125,14 +125,16 @@ class Walk:
             declined[node.id] = f"the setting {settings[0]}"
         if not kind or node.id in declined:
             return None
-        if (last := self._memory.rendering(node)) and last.writes:
-            declined[node.id] = "its Jinja writes to the database"
-            return None
-        found = self._renderings.kept(node, is_behind) or self._renderings.made(node, is_behind)
-        if isinstance(found, Rendering) and not (found.declined or found.holds_secret):
-            return found.code
-        declined[node.id] = found if isinstance(found, str) else found.declined or "its SQL holds a secret"
-        return None
+        if not ((found := self._memory.rendering(node)) and found.writes):
+            if isinstance(
+                made := self._renderings.kept(node, is_behind) or self._renderings.made(node, is_behind), str
+            ):
+                declined[node.id] = made
+                return None
+            found = made
+        if why := self._memory.declined(node, found):
+            declined[node.id] = why
+        return None if why else found.code
 
     def _handed(self, node: Node, waits: bool, is_behind: bool) -> Done:
         memory, lessons = self._memory, self.lessons
@@ -190,7 +192,7 @@ class Walk:
         for position, node in batch.members.items():
             if any(self._ended.get(parent) for parent in node.parents):
                 self._end(position, None, is_skipped=True)
-            elif not all(parent in self._ended for parent in node.parents):
+            elif not all(parent in self._ended for parent in (*node.parents, *node.after)):
                 continue
             elif (code := batch.codes.get(node.id)) is None:
                 self._end(position, self._idle[position])
