@@ -21,6 +21,7 @@ TOTAL = "select sum(amount) from orders"
         ({"steps/bad.sql": "select $size"}, "no value for the param $size*bad.sql:1:8*--param size="),
         ({"steps/bad.sql": "select nope(1)"}, "nope does not exist*bad.sql:1:8"),
         ({"steps/bad.sql": "pivot orders on regoin"}, 'no column named "regoin"*bad.sql'),
+        ({"steps/bad.sql": "select sum(net) as net from orders"}, 'no column named "net"*bad.sql:1:12*orders has'),
         ({"steps/bad.sql": "from 'gone.csv'"}, "gone.csv*bad.sql"),
         ({"steps/bad.sql": "from previous.orders"}, "previous.orders*bad.sql:1:6*orders is a source"),
         ({"steps/bad.sql": "select 1".encode("utf-16")}, "not UTF-8*bad.sql"),

@@ -8,8 +8,12 @@ from typing import NamedTuple
 
 from forerun.errors import Place
 from forerun.limits import MOST_COLUMNS, MOST_NESTING
+from forerun.sql.tokens import tokens
 
-_UNKNOWN_COLUMN = re.compile(r'Referenced column "(.*?)" (?:was )?not found|does not have a column named "(.*?)"')
+_UNKNOWN_COLUMN = re.compile(
+    r'Referenced column "(.*?)" (?:was )?not found|does not have a column named "(.*?)"'
+    r'|^Column "(.*?)" referenced that exists in the SELECT clause'  # as in `sum(gone) AS gone`
+)
 _MOST_HINT_LINES = 6
 _LIMITS = {
     "Max expression depth limit": (
@@ -55,10 +59,13 @@ class Complaint(NamedTuple):
     @property
     def unknown_column(self) -> str | None:
         match = _UNKNOWN_COLUMN.search(self.message)
-        return (match[1] or match[2]) if match else None
+        return (match[1] or match[2] or match[3]) if match else None
 
     def place(self, path: str, text: str, prefix: str = "") -> Place | None:
         """Where the error stands in `text`, given that DuckDB ran `prefix + text`."""
+        if self.start is None and (column := self.unknown_column):
+            named = (each for each in tokens(text) if each.kind != "string_const" and each.word == column)
+            return next((Place.within(path, text, each.offset, len(each.text)) for each in named), None)
         if self.start is None or not 0 <= (start := self.start - len(prefix.encode())) <= len(text.encode()):
             return None
         offset = min(characters(text, start), len(text.rstrip()))

@@ -15,6 +15,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from forerun.errors import ForerunError
+from forerun.project.editing.secrets import starred
 from forerun.run.reports import Problem, Rows
 
 Tone = Literal["plain", "good", "warn", "bad", "accent"]
@@ -83,7 +84,9 @@ def empty(icon: str, title: str, hint: str = "") -> ui.element:
 
 def problem(error: ForerunError | Problem) -> ui.element:
     """As the commands print it: the cause, the place and the next step."""
-    headline, _, rest = (error.text if isinstance(error, Problem) else str(error)).partition("\n")
+    headline, _, rest = starred(error.text if isinstance(error, Problem) else str(error), is_python=True).partition(
+        "\n"
+    )
     with box("problem").props("role=alert") as made:
         ui.label(headline).classes("title")
         if rest:
@@ -106,6 +109,7 @@ def loading(place: ui.element) -> Iterator[None]:
 
 
 def code(text: str, language: str = "sql") -> ui.html:
+    text = starred(text, language == "python")
     marked = highlight(text, get_lexer_by_name(language), HtmlFormatter(nowrap=True))  # which escapes the text
     return ui.html(marked, sanitize=False, tag="pre").classes("code").props("tabindex=0")
 

@@ -142,3 +142,16 @@ def test_removing_takes_the_settings_too_but_never_data_or_what_is_read(folder):
     design.draft.save()
     assert (folder.root / "forerun.toml").read_text().strip() == '[workflows.main]\noutputs = ["b"]'
     assert folder.run().keys() == {"b"}
+
+
+def test_a_line_of_the_settings_leads_to_its_source_or_step(folder):
+    text = "sources.orders.nulls = ['']\n[steps.\"Total\"] # [x]\nchecks = [\n  { holds = 'a' },\n]\n[params]\nn = 1"
+    design = Design(folder.steps(total="select 1").toml(text).root)
+    names = [design.name_at(design.items(), "forerun.toml", line) for line in range(8)]
+    assert names == ["", "orders", "total", "total", "total", "total", "", ""]
+
+
+def test_a_table_on_an_engine_is_added_as_a_source(folder):
+    (design := Design(folder.root)).add_table("sales", "shop", "public.sales")
+    assert design.draft.section("sources") == {"sales": {"engine": "shop", "table": "public.sales"}}
+    assert design.item("sales").kind == "source"

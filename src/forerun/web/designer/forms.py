@@ -47,7 +47,8 @@ def _typed(studio: Studio, label: str, field: Field, value: object, put: Put) ->
 
     if "\n" in shown:
         made.props("type=textarea autogrow")
-    return made.on("blur", commit).on("keydown.enter", commit).props("spellcheck=false")
+    # Quasar holds "blur" back, so that a quick click on Save would overtake it.
+    return made.on("focusout", commit).on("keydown.enter", commit).props("spellcheck=false")
 
 
 def control(studio: Studio, field: Field, value: Any, put: Put, offer: Offer = list) -> None:

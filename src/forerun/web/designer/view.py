@@ -84,7 +84,7 @@ class _Designer:
     def _follow(self) -> None:
         studio, problem = self._studio, self._studio.finding.problem
         if self._graph.is_deleted:
-            return studio.stop()
+            return studio.watchers.clear()
         if (cards := list(self._each_card())) != self._cards:
             self._cards = cards
             self._graph.show(cards)
@@ -118,7 +118,6 @@ class _Designer:
             return
         self._unsaved = unsaved
         self._changes.set_text(f"{len(unsaved)} unsaved").set_visibility(bool(unsaved))
-        self._save_button.set_enabled(bool(unsaved))
         self._run_button.set_enabled(not unsaved)
         warning = "(event) => event.preventDefault()" if unsaved else "null"
         self._graph.client.run_javascript(f"void (window.onbeforeunload = {warning})")
@@ -138,6 +137,8 @@ class _Designer:
         self.show(self._studio.selected)
 
     def show(self, name: str, line: int = 0) -> None:
+        if self._graph.is_deleted:
+            return
         studio = self._studio
         self._draft.refresh()
         studio.items, studio.is_checking, self._from = studio.design.items(), True, ""
@@ -210,11 +211,15 @@ class _Designer:
 
     async def _save(self) -> None:
         """The whole project is checked first, as an edit can break a step that reads the edited one."""
-        studio = self._studio
+        studio, page = self._studio, self._graph.client.content
+        if not self._draft.changes:
+            ui.notify("There is nothing to save")
+            return
         self._save_button.props("loading")
         finding = await studio.attempt("everything")
-        self._save_button.props(remove="loading")
-        with self._graph.client.content:
+        if not self._save_button.is_deleted:
+            self._save_button.props(remove="loading")
+        with page:
             if finding.problem:
                 studio.stop()
                 studio.adopt(finding)

@@ -7,6 +7,7 @@ from datetime import tzinfo
 
 from nicegui import ui
 
+from forerun.project.editing.secrets import starred
 from forerun.run.reports import Problem
 from forerun.store.journal import Event
 from forerun.web import parts, times
@@ -18,7 +19,9 @@ _EVENT_TONES |= dict.fromkeys(("failed", "missed", "broken"), "bad")
 
 
 def events(told: Sequence[Event], zone: tzinfo, page: int = 10) -> None:
-    rows = ((times.moment(e.at, zone, True), e.workflow, e.kind.replace("_", " "), e.message) for e in told)
+    rows = (
+        (times.moment(e.at, zone, True), e.workflow, e.kind.replace("_", " "), starred(e.message, True)) for e in told
+    )
     table = parts.table(("Time", "Workflow", "Event", "Message"), rows, page=page).classes("messages")
     parts.chip_column(table, 2, [_EVENT_TONES.get(event.kind, "plain") for event in told])
 

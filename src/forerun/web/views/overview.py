@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from nicegui import ui
 
+from forerun.project.editing.secrets import starred
 from forerun.run import inspecting
 from forerun.run.describing import Description, WorkflowStatus
 from forerun.run.reports import CheckResult, OutputStatus, Problem
@@ -169,7 +170,9 @@ def _trouble(site: Site) -> str:
     if not (site.scheduler.reloader.is_broken and site.scheduler.workflows):
         return ""
     events = (event for event in site.journal.events(_EVENTS_SEARCHED) if event.kind == "broken")
-    return next((event.message for event in events), "an edit broke the project, so its last good version runs")
+    return next(
+        (starred(event.message, True) for event in events), "an edit broke the project, so its last good version runs"
+    )
 
 
 async def _build(site: Site, query: Mapping[str, str]) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 
 from nicegui import ui
 
+from forerun.project.editing.secrets import starred
 from forerun.run.explaining import plan_with
 from forerun.run.options import Options
 from forerun.run.reports import Explanation, PlanView
@@ -28,7 +29,8 @@ def _card(position: int, card: svg_cards.Card) -> Card:
     kind: Kind = "move" if card.heading == "move" else "engine" if is_elsewhere else _KINDS.get(card.kind, "step")
     note = " · ".join(filter(None, [f"on {card.engine}" * is_elsewhere, card.rows, card.step]))
     inputs = list(map(str, card.inputs))
-    return Card(str(position), card.heading, card.detail, inputs, kind, tip=card.tooltip.partition("\n")[2], note=note)
+    tip = starred(card.tooltip.partition("\n")[2])
+    return Card(str(position), card.heading, starred(card.detail), inputs, kind, tip=tip, note=note)
 
 
 async def picture(title: str, view: PlanView, other: PlanView | None = None, change: str = "") -> None:
