@@ -29,6 +29,13 @@ def test_a_folder_without_a_project_is_refused(folder):
         assert message in folder.refusal()
 
 
+@pytest.mark.parametrize("command", ["run", "operators", "serve"])
+def test_a_name_in_place_of_the_folder_is_explained(folder, command, monkeypatch):
+    monkeypatch.chdir(folder.steps(**STEPS).root)
+    result = CliRunner().invoke(main, [command, "total"])
+    assert (result.exit_code, "first argument is the project's folder" in result.stderr) == (2, True)
+
+
 def test_run_reports_each_output_and_gives_plain_progress_lines(folder):
     result = folder.steps(**STEPS).cli("run", "--json")
     report = json.loads(result.stdout)

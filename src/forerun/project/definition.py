@@ -172,6 +172,16 @@ def python_files(root: Path) -> list[str]:
     return [path for folder in ("steps", "operators") for path in _files(root, folder, ".py")]
 
 
+def require_folder(root: Path) -> None:
+    if root.is_file():
+        raise ProjectError("this is a file, not a project's folder", Place(str(root)), "name the folder")
+    if not root.is_dir():
+        hint = "make a project with: forerun init FOLDER"
+        if len(root.parts) == 1:
+            hint = f"a command's first argument is the project's folder; anything else follows an option\n{hint}"
+        raise ProjectError("no such folder", Place(str(root)), hint)
+
+
 class Definition:
     """Sources, steps and macros are keyed by their lower-case names, as SQL finds them."""
 
@@ -184,10 +194,7 @@ class Definition:
         state: Path | None = None,
     ) -> None:
         """`code` is a copy of the project's settings and steps, to be read in place of those in `root`."""
-        if root.is_file():
-            raise ProjectError("this is a file, not a project's folder", Place(str(root)), "name the folder")
-        if not root.is_dir():
-            raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
+        require_folder(root)
         self.root = Path(os.path.abspath(root))
         self.state = state or self.root / STATE_FOLDER
         self.warehouse = self.root / WAREHOUSE
@@ -232,7 +239,7 @@ class Definition:
         if not (self.steps or self.sources or may_be_empty):
             hint = "steps go in steps/ and sources in data/; forerun init makes a small project"
             if above := next((f for f in self.root.parents if self.root.is_relative_to(f / "steps")), None):
-                hint = f"did you mean the folder {os.path.relpath(above)}?"
+                hint = f'did you mean the folder "{os.path.relpath(above)}"?'
             raise ProjectError("this folder holds no project", Place(str(root)), hint)
         self.has_added_steps = len(self.steps) > len(own)
         self._parsed.save()

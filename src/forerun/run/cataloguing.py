@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forerun.api.operators import Operator
 from forerun.errors import ProjectError, did_you_mean
-from forerun.project.definition import python_files
+from forerun.project.definition import python_files, require_folder
 from forerun.project.python.code import Setting
 from forerun.project.python.discovery import installed_operators, project_definitions
 from forerun.run.reports import Catalogue
@@ -15,6 +15,7 @@ from forerun.run.reports import Catalogue
 
 def operators(root: Path, name: str | None = None) -> Catalogue:
     """The project's own come first, and hide others of their names. `root` need not hold a project."""
+    require_folder(root)
     with closing(Setting(root.absolute(), files := python_files(root))) as setting:
         found = [*project_definitions(setting.modules, files), *installed_operators(setting.modules)]
     trees = {

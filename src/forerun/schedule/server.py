@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
-from forerun.errors import Place, ProjectError, RunError
-from forerun.project.definition import STATE_FOLDER
+from forerun.errors import ProjectError, RunError
+from forerun.project.definition import STATE_FOLDER, require_folder
 from forerun.run.reports import RunReport
 from forerun.schedule.access import HOST, Access
 from forerun.schedule.alerts import Listener
@@ -32,8 +32,7 @@ _GIVE_ONE = 'give one, such as schedule = "0 2 * * *", under [workflows.main]'
 
 @contextmanager
 def _scheduler(root: Path, listener: Listener) -> Iterator[tuple[Scheduler, Processes]]:
-    if not root.is_dir():
-        raise ProjectError("no such folder", Place(str(root)), "make a project with: forerun init FOLDER")
+    require_folder(root)
     with closing(Processes()) as processes, run_lock(root / STATE_FOLDER, root / "forerun.toml", "scheduler"):
         scheduler = Scheduler(root, processes, listener=listener)
         try:
