@@ -155,3 +155,9 @@ def test_a_table_on_an_engine_is_added_as_a_source(folder):
     (design := Design(folder.root)).add_table("sales", "shop", "public.sales")
     assert design.draft.section("sources") == {"sales": {"engine": "shop", "table": "public.sales"}}
     assert design.item("sales").kind == "source"
+
+
+def test_settings_of_a_wrong_shape_do_not_hide_what_has_changed(folder):
+    design = Design(folder.toml("[[steps]]\nname = 'total'").root)
+    design.draft.update(("sources", "orders"), {"nulls": ["NA"]})
+    assert design.changed(design.items()) == {"orders"}

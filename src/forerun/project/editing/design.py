@@ -85,7 +85,7 @@ class Design:
         found = {key for key, each in items.items() if each.path in self.draft.changes and each.path != FILE_NAME}
         if change := self.draft.changes.get(FILE_NAME):
             for section in ("sources", "steps"):
-                old = settings.get(files.text_of(FILE_NAME, change.before), section) or {}
+                old = settings.section(files.text_of(FILE_NAME, change.before), section)
                 new = self.draft.section(section)
                 found |= {name.lower() for name in {*old, *new} if old.get(name) != new.get(name)}
         return found

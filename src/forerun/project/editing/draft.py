@@ -92,8 +92,7 @@ class Draft:
         return settings.get(self.text(FILE_NAME), *keys)
 
     def section(self, *keys: str) -> dict[str, Any]:
-        """Empty where it is not there, or is no table."""
-        return found if isinstance(found := self.setting(*keys), dict) else {}
+        return settings.section(self.text(FILE_NAME), *keys)
 
     def update(self, keys: Sequence[str], values: Mapping[str, Any]) -> None:
         """None removes a key. The table of a source or a step goes with its last key."""

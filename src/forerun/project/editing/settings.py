@@ -46,6 +46,11 @@ def get(text: str, *keys: str) -> Any:
     return copy.deepcopy(value)
 
 
+def section(text: str, *keys: str) -> dict[str, Any]:
+    """Empty where it is not there, or is no table."""
+    return found if isinstance(found := get(text, *keys), dict) else {}
+
+
 def table_at(text: str, line: int) -> list[str]:
     """The first two keys that lead to what is set on a line, such as "steps" and the step's name."""
     lines = text.split("\n")[:line]
