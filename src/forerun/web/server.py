@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from socket import socket
 
@@ -14,7 +15,8 @@ from fastapi import FastAPI, Response
 from nicegui import app, ui
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from forerun.errors import RunError
+from forerun.errors import ForerunError, RunError
+from forerun.project.editing.design import Design
 from forerun.schedule.access import Access
 from forerun.schedule.metrics import exposition
 from forerun.schedule.scheduler import Scheduler
@@ -40,6 +42,9 @@ def _application(site: Site) -> FastAPI:
     async def prepare() -> None:
         await site.watch.described()
         await site.ask(warm_up)
+        if site.can_design:
+            with suppress(ForerunError):  # parsing the steps is half of the designer's first opening
+                await asyncio.to_thread(Design(site.root).items)
 
     app.on_startup(prepare)
     app.on_shutdown(site.workers.close)
