@@ -161,3 +161,16 @@ def test_settings_of_a_wrong_shape_do_not_hide_what_has_changed(folder):
     design = Design(folder.toml("[[steps]]\nname = 'total'").root)
     design.draft.update(("sources", "orders"), {"nulls": ["NA"]})
     assert design.changed(design.items()) == {"orders"}
+
+
+@pytest.mark.parametrize("to", ["../out.csv", "~/out.csv", "/out.csv", "linked/out.csv", "{workflow}/out.csv"])
+def test_no_output_is_sent_out_of_the_project(folder, tmp_path, to):
+    (folder.root / "linked").symlink_to(tmp_path)
+    design = Design(folder.steps(total="select 1").toml('[workflows.".."]').root)
+    with pytest.raises(ProjectError, match="leads out of the project"):
+        design.draft.update(("steps", "total"), {"to": to})
+    with pytest.raises(ProjectError, match="cannot be a name"):
+        design.add_workflow("../up")
+    assert not design.draft.changes
+    design.draft.update(("steps", "total"), {"to": "out/total.csv"})
+    assert design.draft.setting("steps", "total", "to") == "out/total.csv"

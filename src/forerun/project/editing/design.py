@@ -181,6 +181,8 @@ class Design:
         """The workflow that a project has by default is spelled out first, or it would end."""
         if not name or self.draft.setting("workflows", name) is not None:
             raise ProjectError(f'there is a workflow named "{name}"' if name else "give it a name")
+        if not files.is_plain(name):
+            raise ProjectError(f'"{name}" cannot be a name', hint="it may become part of a file's name")
         if not self.draft.section("workflows"):
             self.draft.update(("workflows", MAIN), {})
         self.draft.update(("workflows", name), {"outputs": []} if name.lower() != MAIN else {})

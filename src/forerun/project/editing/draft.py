@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from forerun.project.copies import code_files
 from forerun.project.definition import STATE_FOLDER
 from forerun.project.editing import files, settings
 from forerun.project.editing.files import Change
+from forerun.project.workflows import MAIN
 from forerun.store.cache import make_folder
 
 
@@ -96,6 +98,8 @@ class Draft:
 
     def update(self, keys: Sequence[str], values: Mapping[str, Any]) -> None:
         """None removes a key. The table of a source or a step goes with its last key."""
+        if list(keys[:1]) == ["steps"] and len(keys) == 2 and isinstance(to := values.get("to"), str):
+            self._refuse_outside(to)
         before = self.text(FILE_NAME)
         text = settings.update(before, keys, values)
         if len(keys) == 2 and keys[0] in ("sources", "steps") and settings.get(text, *keys) == {}:
@@ -105,6 +109,14 @@ class Draft:
                 self.write(FILE_NAME, text)
         else:
             self.delete(FILE_NAME)
+
+    def _refuse_outside(self, to: str) -> None:
+        for workflow in self.section("workflows") or [MAIN]:
+            try:
+                files.inside(self.root, os.path.expanduser(to.replace("{workflow}", workflow)))
+            except ProjectError as error:
+                hint = "a run would write there: set that in forerun.toml, with another program"
+                raise ProjectError(error.message, error.place, hint) from None
 
     @cached_property
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
