@@ -10,7 +10,6 @@ from forerun.cost.statistics import Relation
 from forerun.engines.duckdb import scratch_table
 from forerun.incremental.deltas import Change, Delta, Recompute, union, without
 from forerun.incremental.narrowing import Bound, Extent
-from forerun.plan.expressions import telling_apart
 from forerun.plan.nodes import Node, Query, Scan, Values
 from forerun.project.sources.data import Part, SourceData
 from forerun.project.sources.ranges import Ranges, as_number
@@ -20,8 +19,8 @@ from forerun.run.relations import Relations
 from forerun.run.remote_changes import RemoteChanges
 from forerun.sql import quoting
 from forerun.sql.generate import standalone
-from forerun.sql.render import render
 from forerun.store.cache import key_of
+from forerun.store.hashing import row_hash
 
 _SMALL_BYTES = 16 << 20
 _SMALL_BYTES_IF_FORCED = 512 << 20
@@ -134,15 +133,11 @@ class SourceChanges:
     def _tails(self, data: SourceData, added: Sequence[Part], removed: Sequence[Part]) -> dict[str, Node]:
         """The new rows of each large file that has only grown at its end."""
         earlier = {part.file.path: part for part in removed if part.rows * 2 > _QUICKLY_COMPARED_ROWS}
-        columns, names = (
-            Values((), tuple(type for _, type in data.columns)).columns,
-            [quoting.name(n) for n, _ in data.columns],
-        )
-        row = ", ".join(render(value, names) for value in (*columns, *telling_apart(columns)))
+        hashed = row_hash(type for _, type in data.columns)
         found: dict[str, Node] = {}
         for part in added:
             if (old := earlier.get(part.file.path)) and old.rows < part.rows:
-                sums = (f"(SELECT sum(hash({row})) FROM ({data.select([p])} LIMIT {old.rows}))" for p in (old, part))
+                sums = (f"(SELECT sum({hashed}) FROM ({data.select([p])} LIMIT {old.rows}))" for p in (old, part))
                 if self._relations.connection.execute(f"SELECT {' = '.join(sums)}").fetchall()[0][0]:
                     table, rows = scratch_table(), part.rows - old.rows
                     self._relations.connection.execute(

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from forerun.plan.types import FLOATS, VARCHAR, equal_means_same
+from forerun.plan.types import FLOATS, VARCHAR, decimal, equal_means_same
 
 if TYPE_CHECKING:
     import duckdb
+
+_NARROW_DIGITS = 18
+"""Wider numbers have two halves, whose hashes are the same for n and -n - 1."""
 
 
 def _parts(column: str, type: str) -> str:
@@ -16,6 +19,8 @@ def _parts(column: str, type: str) -> str:
         return f"encode({column})"
     if type in FLOATS:
         return f"{column}, signbit({column})"
+    if type == "HUGEINT" or (decimal(type) or (0, 0))[0] > _NARROW_DIGITS:
+        return f"{column}, {column} < 0"
     return column if equal_means_same(type) else f"{column}, encode({column}::VARCHAR)"
 
 

@@ -23,6 +23,12 @@ _OWN_PACKAGES = ("dbt", "dbt_duckdb")
 _PLAIN = ("table", "view", "ephemeral", "test")
 _STRATEGIES = (None, "default", "append", "delete+insert", "merge")
 _TABLE_CONFIGS = ("indexes", "grants", "partitioned_by", "partition_by", "sorted_by", "sort_by", "table_options")
+_SQL_CONFIGS = (
+    *("sql_header", "incremental_predicates", "predicates", "merge_clauses"),
+    *("merge_insert_condition", "merge_update_condition", "merge_update_set_expressions"),
+)
+"""They hold SQL, which may read more than the model does."""
+_ADDS_FILES = re.compile("(?i)append|uuid")
 _NOT_RENDERED_FROM = ("created_at", "compiled", "compiled_code", "compiled_path", "build_path", "extra_ctes")
 _PROJECT_FILES = ("dbt_project.yml", "packages.yml", "dependencies.yml", "selectors.yml", "catalogs.yml", ".dbtignore")
 _SPELLED_OUT = re.compile(r'(?i)\b(?:from|join|into|update)\s+(?:(?:[\w"]+|\{\{[^}]*\}\})\.)*"?(\w+)')
@@ -132,11 +138,12 @@ class _Describer:
         reasons = {
             self.rewritten(materialized): True,
             "its hooks": config.get("pre_hook") or config.get("post_hook"),
-            "its sql_header": config.get("sql_header"),
             "its Python": getattr(node, "language", "sql") == "python",
             f"its strategy {config.get('incremental_strategy')}": materialized == "incremental"
             and config.get("incremental_strategy") not in _STRATEGIES,
-            "its incremental_predicates": config.get("incremental_predicates") or config.get("predicates"),
+            **{f"its {name}": config.get(name) for name in _SQL_CONFIGS},
+            "its options": materialized == "external" and _ADDS_FILES.search(str(config.get("options"))),
+            "its plugin": config.get("plugin") or config.get("glue_register"),
         }
         return next((reason for reason, holds in reasons.items() if reason and holds), "")
 

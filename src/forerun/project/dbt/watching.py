@@ -87,8 +87,11 @@ class _Variables(Mapping[str, str]):
 
 
 class _Cursor:
-    def __init__(self, cursor: Any, watcher: Watcher) -> None:
-        self._cursor, self._watcher, self._last = cursor, watcher, Statement("")
+    def __init__(self, catalog: Catalog, watcher: Watcher) -> None:
+        self._cursor: Any = watcher.rehearsal or catalog.cursor()
+        self._watcher, self._last = watcher, Statement("")
+        self.cursor = catalog.cursor
+        """DuckDB's own would start in the engine's scratch database."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cursor, name)
@@ -153,13 +156,14 @@ class Hosted(LocalEnvironment):  # type: ignore[misc]
         self._catalog, self._watcher = catalog, watcher
 
     def handle(self) -> Any:
-        return DuckDBConnectionWrapper(_Cursor(self._watcher.rehearsal or self._catalog.cursor(), self._watcher), self)
+        return DuckDBConnectionWrapper(_Cursor(self._catalog, self._watcher), self)
 
     def notify_closed(self) -> None:
         pass
 
     def submit_python_job(self, handle: Any, parsed_model: dict[Any, Any], compiled_code: str) -> Any:
         self._watcher.seen.trace.statements.append(Statement(compiled_code, is_python=True))
+        self._watcher.seen.is_repeatable &= ".cursor(" not in compiled_code
         if self._watcher.rehearsal:
             return DuckDBConnectionManager.get_response(None)
         with self._watcher.watching(Seen()):
