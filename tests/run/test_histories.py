@@ -241,6 +241,7 @@ def test_a_commit_elsewhere_on_the_server_advances_no_history(folder, shop):
     shop.sql("CREATE TABLE other AS SELECT 1")
     folder.run()
     shop.sql("INSERT INTO feed VALUES (70000)")
+    assert run(folder.root, Options(early=True)).outputs == []
     folder.run()
     assert numbers(folder) == [60000, 70000]
 

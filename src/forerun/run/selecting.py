@@ -27,7 +27,8 @@ def still_due(context: Context, workflows: Sequence[Workflow]) -> list[Workflow]
 def ahead_of_time(context: Context, workflow: Workflow) -> Workflow:
     """Without what an early run cannot do: advance a history, write on a cluster, or save what runs every time."""
     later = [key for key in context.project.steps if key.startswith((PREVIOUS, LATEST))]
-    for key in workflow.outputs:
+    # Asking about a history may read its source, by a plan that needs this very selection.
+    for key in sorted(set(workflow.outputs) - context.project.downstream(later)):
         if context.home(workflow, key) != LOCAL or context.inputs.unversioned(workflow, key):
             later.append(key)
     waiting = context.project.downstream(later)
