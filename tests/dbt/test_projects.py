@@ -112,13 +112,16 @@ def test_other_targets_are_refused_or_handed_over(small):
 def test_secrets_are_not_kept(small, monkeypatch):
     monkeypatch.setenv("SHOP_SALT", secret := "a-secret-salt")
     small.write("models/hashed.sql", "select md5('{{ env_var('SHOP_SALT') }}' || shop) as h from {{ ref('totals') }}")
-    small.write("models/seen.sql", "{{ config(materialized='view') }} select '{{ env_var('SHOP_SALT') }}' < 'b' as b")
+    small.write(
+        "models/seen.sql", "{{ config(materialized='view') }} select '{{ env_var('SHOP_SALT') | upper }}' < 'b' as b"
+    )
+    small.write("models/meta.yml", "models: [{name: paid, meta: {key: \"{{ env_var('SHOP_SALT') }}\"}}]")
     small.write("models/after.sql", "from {{ ref('seen') }}")
     small.write("models/wrong.sql", "select '{{ env_var('SHOP_SALT') }}'::int as n")
     assert secret not in small.cli("run", status=1).output + small.cli("status").output
     assert small.rows("after") == [(True,)]
     files = [path for path in (small.root / ".forerun").rglob("*") if path.is_file()]
-    assert [path.name for path in files if secret.encode() in path.read_bytes()] == []
+    assert [path.name for path in files if secret.encode() in path.read_bytes().lower()] == []
 
 
 def test_readers_see_rows_in_their_stored_order(small):
@@ -150,3 +153,15 @@ def test_changes_that_are_easy_to_miss(small):
     small.sql("UPDATE odd SET s = 'A'")
     hows(small)
     assert (small.rows("b_unlinked"), len(small.rows("own"))) == ([(None, "A")], 3)
+
+
+def test_the_tests_of_single_rows_share_a_scan(small):
+    columns = "[{name: shop, data_tests: [not_null]}, {name: amount, data_tests: [not_null]}]"
+    small.write(
+        "models/schema.yml", f"sources: [{{name: raw, schema: main, tables: [{{name: sales, columns: {columns}}}]}}]"
+    )
+    small.write("tests/large.sql", "select * from {{ source('raw', 'sales') }} where amount > 2")
+    small.sql("INSERT INTO sales VALUES (NULL, 1)")
+    checks = small.json("run", status=1)["checks"]
+    assert {check["check"]: check["rows"] for check in checks} == {"large": 2, "source_not_null_raw_sales_shop": 1}
+    assert small.cli("explain", "--select", "source:raw").stdout.partition("Optimized")[2].count("scan sales") == 1

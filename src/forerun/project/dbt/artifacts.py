@@ -13,6 +13,7 @@ import msgspec
 
 from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.records import Outcome
+from forerun.project.dbt.secrets import holds_value
 from forerun.sql import quoting
 from forerun.store.cache import key_of
 from forerun.store.ledger import file_version
@@ -48,11 +49,14 @@ def write(memory: Memory, outcomes: Sequence[Outcome], seconds: float) -> None:
     (folder := Path(memory.graph.target_folder)).mkdir(parents=True, exist_ok=True)
     manifest, copy = folder / "manifest.json", memory.state / f"manifest-{key_of(memory.call.target)[:8]}.json"
     is_copied = memory.kept.manifest.startswith(f"{memory.kept.signature} ") and copy.exists()
-    if memory.has_session or not is_copied:
-        codes = {id: each.code for id, each in memory.kept.renderings.items() if each.code and not each.holds_secret}
-        memory.session.write_manifest(str(folder), codes)
-        shutil.copyfile(manifest, copy)
-    elif not memory.kept.manifest.endswith(f" {file_version(manifest)}"):
+    is_there = memory.kept.manifest == f"{memory.kept.signature} {file_version(manifest)}"
+    if memory.has_session or not (is_copied or is_there):
+        codes = {id: each.code for id, each in memory.kept.renderings.items() if each.code}
+        memory.session.write_manifest(str(folder), codes, memory.kept.secret)
+        copy.unlink(missing_ok=True)
+        if not holds_value(manifest.read_text("utf-8"), memory.variables):
+            shutil.copyfile(manifest, copy)
+    elif not is_there:
         shutil.copyfile(copy, manifest)
     memory.kept.manifest = f"{memory.kept.signature} {file_version(manifest)}"
     own = {

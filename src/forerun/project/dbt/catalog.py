@@ -86,7 +86,10 @@ def _version(path: str) -> str:
 
 
 class Catalog:
-    """`whole_profile` is asked only if the profile holds secrets, and the database has to be opened."""
+    """`whole_profile` is asked only if the profile holds secrets, and the database has to be opened.
+
+    `hides` says whether a view's query is too secret to be noted.
+    """
 
     def __init__(
         self,
@@ -96,7 +99,9 @@ class Catalog:
         settings: Settings,
         state: Path,
         write: bool,
+        hides: Callable[[str, str], bool] = lambda key, select: False,
     ) -> None:
+        self._hides = hides
         self.profile, self._whole_profile, self._settings, self._state, self.write = (
             profile,
             whole_profile,
@@ -196,6 +201,7 @@ class Catalog:
             old, new = notes.listing, listing_of(connection)
         for key, entry in new.relations.items():
             select = found[1] if (found := _VIEW.fullmatch(entry.select or "")) else ""
+            select = "" if select and self._hides(key, select) else select
             was = old.relations.get(key) if old else None
             code = was.code if was and was.kind == entry.kind and was.select in (None, select) else ""
             new.relations[key] = Entry(entry.location, entry.kind, select, code)

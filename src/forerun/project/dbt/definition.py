@@ -12,6 +12,7 @@ from msgspec import structs
 from forerun.errors import ForerunError
 from forerun.project import dotted
 from forerun.project.config import StepSettings
+from forerun.project.dbt import counting
 from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.ordering import sorts
 from forerun.project.dbt.records import Node, key_at
@@ -131,15 +132,9 @@ class Linked(Definition):
         self.steps[name.lower()], self.inputs[name.lower()] = step, self.reads(step)
 
     def add_tests(self, name: str, tests: Sequence[tuple[Node, str]]) -> None:
-        """One step with a row for each test: its failures, and whether those meet its two thresholds."""
-        selects = (
-            f"SELECT {at} AS test, count(*) AS failures, count(*) {test.thresholds[1]} AS warns, "
-            f"count(*) {test.thresholds[2]} AS errs FROM (\n{code}\n) AS dbt_internal_test"
-            for at, (test, code) in enumerate(tests)
-        )
         nodes = [test for test, _ in tests]
         try:
-            step = self.step_of(name, name, "\nUNION ALL ".join(selects) + "\nORDER BY test", nodes)
+            step = self.step_of(name, name, counting.query_of(tests), nodes)
         except (Unknown, RecursionError) as reason:
             raise Declined(nodes, str(reason)) from None
         self.steps[name], self.inputs[name], self.tests[name] = step, self.reads(step), nodes

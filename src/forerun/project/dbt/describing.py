@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from functools import cache
 from graphlib import TopologicalSorter
@@ -16,6 +16,7 @@ import msgspec
 from dbt.artifacts.schemas.run import RunResultsArtifact
 
 from forerun.project.dbt.records import HOOKS, Graph, Node, Profile
+from forerun.project.dbt.secrets import holds_value
 from forerun.sql import quoting
 from forerun.store.cache import key_of
 
@@ -45,7 +46,7 @@ def files_of(config: Any, flags: Any) -> list[str]:
     return sorted({*found, os.path.abspath(os.path.join(config.packages_install_path, "*"))})
 
 
-def profile_of(credentials: Any, with_secrets: bool) -> Profile:
+def profile_of(credentials: Any) -> Profile:
     def assignments(scope: str, settings: dict[str, Any] | None) -> list[str]:
         return [f"SET {scope}{name} = {quoting.string(str(value))}" for name, value in (settings or {}).items()]
 
@@ -56,9 +57,18 @@ def profile_of(credentials: Any, with_secrets: bool) -> Profile:
         *credentials.secrets_sql(),
         *(attachment.to_sql() for attachment in credentials.attach or ()),
     ]
-    if not with_secrets and any(map(_SECRET.search, (*setup, *settings))):
-        return Profile(os.path.abspath(credentials.path), credentials.database, None, ())
     return Profile(os.path.abspath(credentials.path), credentials.database, tuple(setup), tuple(settings))
+
+
+def _without_secrets(profile: Profile, variables: Collection[str]) -> Profile:
+    statements = "\n".join((*(profile.setup or ()), *profile.settings))
+    is_secret = _SECRET.search(statements) or holds_value(statements, variables)
+    return msgspec.structs.replace(profile, setup=None, settings=()) if is_secret else profile
+
+
+def _bare_of_secrets(node: Node, variables: Collection[str]) -> Node:
+    is_secret = (node.external or node.meta) and holds_value(f"{node.external} {node.meta}", variables)
+    return msgspec.structs.replace(node, external="", meta={}) if is_secret else node
 
 
 def _beyond_a_file(credentials: Any) -> str:
@@ -259,7 +269,7 @@ def _bare(macro: str) -> str:
     return re.sub(r"^(default|duckdb)__", "", macro)
 
 
-def graph_of(task: Any, files: list[str], surroundings: str) -> Graph:
+def graph_of(task: Any, files: list[str], surroundings: str, variables: Collection[str]) -> Graph:
     """`surroundings` is the version of what every node may depend on outside the project's files."""
     config, manifest = task.config, task.manifest
     projects = [Path(each.project_root, "dbt_project.yml").read_bytes() for each in config.load_dependencies().values()]
@@ -271,7 +281,7 @@ def graph_of(task: Any, files: list[str], surroundings: str) -> Graph:
         [], 0, datetime.now(UTC), {"vars": {}, "invocation_command": ""}
     ).to_dict(omit_none=False)
     return Graph(
-        nodes=list(describer.nodes()),
+        nodes=[_bare_of_secrets(node, variables) for node in describer.nodes()],
         hooks={
             kind: Node(
                 id=kind,
@@ -285,7 +295,7 @@ def graph_of(task: Any, files: list[str], surroundings: str) -> Graph:
             for kind, ids in hooks.items()
             if ids
         },
-        profile=profile_of(config.credentials, with_secrets=False)
+        profile=_without_secrets(profile_of(config.credentials), variables)
         if not (handed := _beyond_a_file(config.credentials))
         else Profile("", "", None, ()),
         files=files,

@@ -17,7 +17,7 @@ import msgspec
 from forerun.errors import Place, ProjectError
 from forerun.project.config import Config
 from forerun.project.dbt import PROJECT_FILE, settings
-from forerun.project.dbt.catalog import Catalog, Entry, Notes
+from forerun.project.dbt.catalog import Catalog, Notes
 from forerun.project.dbt.records import Built, Call, Graph, Node, Outcome, Rendering
 from forerun.project.dbt.secrets import holds_secret
 from forerun.project.dbt.versions import Versions
@@ -53,6 +53,8 @@ class Kept(msgspec.Struct):
     """The external sources that forerun's own reader would read in another way than DuckDB."""
     after_sorted_views: set[str] = set()
     """The ids of the tables that were seen to read a view with an ORDER BY."""
+    secret: set[str] = set()
+    """The ids of the nodes whose last rendering held a secret."""
     sketched: str = ""
     """The signature under which every model was last rendered."""
     columns: dict[str, list[tuple[str, str]]] = {}
@@ -172,13 +174,24 @@ class Memory:
     @cached_property
     def catalog(self) -> Catalog:
         profile, notes = self.graph.profile, self.kept.notes
-        catalog = Catalog(profile, lambda: self.session.profile(), notes, self.config.settings, self.state, self._write)
+        catalog = Catalog(
+            profile, lambda: self.session.profile(), notes, self.config.settings, self.state, self._write, self._hides
+        )
         self.kept.notes = catalog.notes
         self._stack.push(lambda kind, error, trace: catalog.close(error))
         return catalog
 
+    @property
+    def variables(self) -> list[str]:
+        """The names of the environment variables that dbt has read."""
+        return [*self.kept.variables, *(self.session.watcher.variables if self.has_session else ())]
+
     def _is_secret(self, sql: str) -> bool:
-        return holds_secret(sql, [*self.kept.variables, *(self.session.watcher.variables if self.has_session else ())])
+        return holds_secret(sql, self.variables)
+
+    def _hides(self, relation: str, select: str) -> bool:
+        node = self.by_relation.get(relation)
+        return bool(node and node.id in self.kept.secret) or self._is_secret(select)
 
     @cached_property
     def versions(self) -> Versions:
@@ -230,17 +243,13 @@ class Memory:
             rendering.declined, rendering.is_confirmed = before.declined, before.is_confirmed
         self.kept.renderings[node.id] = rendering
         self.fresh.add(node.id)
+        (self.kept.secret.add if rendering.holds_secret else self.kept.secret.discard)(node.id)
 
     def _save(self) -> None:
         kept = self.kept
         if self.has_session:
             kept.variables |= {name: _variable(name) for name in self.session.watcher.variables}
         kept.renderings = {id: each for id, each in kept.renderings.items() if not each.holds_secret}
-        if kept.notes.listing and "catalog" in vars(self) and self.catalog.is_open:
-            views = kept.notes.listing.relations
-            views |= {
-                k: Entry(each.location, each.kind) for k, each in views.items() if self._is_secret(each.select or "")
-            }
         is_overtaken = not self._write and file_version(self._file.path) != self._version  # by a run
         if msgspec.msgpack.encode(kept) != self._before and not is_overtaken:
             self._file.write(kept)

@@ -13,14 +13,21 @@ _SECRET_SQL = re.compile(
 _SHORTEST = 6
 
 
+def is_secret(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable)) and len(os.environ.get(variable, "")) >= _SHORTEST
+
+
 def _values(variables: Iterable[str]) -> list[str]:
-    named = (os.environ.get(name, "") for name in variables if _SECRET_NAME.search(name))
-    return [value for value in named if len(value) >= _SHORTEST]
+    return [os.environ[name] for name in variables if is_secret(name)]
+
+
+def holds_value(text: str, variables: Iterable[str]) -> bool:
+    """`variables` are the names of the environment variables that dbt has read."""
+    return any(value in text for value in _values(variables))
 
 
 def holds_secret(sql: str, variables: Iterable[str]) -> bool:
-    """`variables` are the names of the environment variables that dbt has read."""
-    return bool(_SECRET_SQL.search(sql)) or any(value in sql for value in _values(variables))
+    return bool(_SECRET_SQL.search(sql)) or holds_value(sql, variables)
 
 
 def scrubbed(message: str, variables: Iterable[str]) -> str:

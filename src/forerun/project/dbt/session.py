@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -110,10 +110,10 @@ class Session:
     def graph(self, surroundings: str) -> Graph:
         if (kind := self._task.config.credentials.type) != "duckdb":
             raise _other_adapter(kind)
-        return describing.graph_of(self._task, self._files, surroundings)
+        return describing.graph_of(self._task, self._files, surroundings, self.watcher.variables)
 
     def profile(self) -> Profile:
-        return describing.profile_of(self._task.config.credentials, with_secrets=True)
+        return describing.profile_of(self._task.config.credentials)
 
     def build_all(self) -> list[Outcome]:
         """As `dbt build` does, on connections of dbt's own, which close too early if it has no threads."""
@@ -163,6 +163,7 @@ class Session:
                 seen.trace.looked |= own.trace.looked
                 seen.is_fleeting |= own.is_fleeting or not own.is_repeatable
                 seen.reads_project |= own.reads_project
+                seen.reads_secret |= own.reads_secret
 
     def _rendering(self, node: Node, code: str, seen: Seen, asked: Trace, scope: str) -> Rendering:
         texts = [code, *(statement.sql for statement in seen.trace.statements)]
@@ -173,7 +174,7 @@ class Session:
             scope=scope * seen.reads_project,
             is_fleeting=seen.is_fleeting,
             sorts=sorts(code),
-            holds_secret=any(holds_secret(text, self.watcher.variables) for text in texts),
+            holds_secret=seen.reads_secret or any(holds_secret(text, self.watcher.variables) for text in texts),
         )
 
     def render(self, node: Node, scope: str, before: Callable[[str], None]) -> Rendering | str:
@@ -276,14 +277,13 @@ class Session:
         config = self._manifest.expect(node.id).config
         config.pre_hook, config.post_hook = [], []
 
-    def write_manifest(self, folder: str, codes: dict[str, str]) -> None:
-        """`codes` holds the renderings that were kept from an earlier run."""
-        for id, code in codes.items():
-            if hasattr(node := self._manifest.nodes.get(id), "compiled_code") and not node.compiled:
-                node.compiled_code, node.compiled = code, True
-        for node in self._manifest.nodes.values():
-            if holds_secret(getattr(node, "compiled_code", None) or "", self.watcher.variables):
-                self._afresh(node.unique_id).compiled_code = None
+    def write_manifest(self, folder: str, codes: dict[str, str], secret: Collection[str]) -> None:
+        """`codes` holds the renderings that were kept from an earlier run. Those of the `secret` nodes are left out."""
+        for id, node in self._manifest.nodes.items():
+            if id in secret and node.resource_type != "seed":
+                self._afresh(id).compiled_code = None
+            elif id in codes and hasattr(node, "compiled_code") and not node.compiled:
+                node.compiled_code, node.compiled = codes[id], True
         write_manifest(self._manifest, folder)
 
 

@@ -20,6 +20,7 @@ from dbt_common.context import InvocationContext
 
 from forerun.project.dbt.catalog import Catalog, answer_of
 from forerun.project.dbt.records import Statement, Trace, key_at
+from forerun.project.dbt.secrets import is_secret
 
 _FLEETING = {"run_started_at", "invocation_id", "lipsum", "results", "schemas", "database_schemas"}
 _WHOLE_PROJECT = {"graph", "selected_resources", "invocation_args_dict"}
@@ -43,6 +44,7 @@ class Seen:
     is_fleeting: bool = False
     reads_project: bool = False
     is_repeatable: bool = True
+    reads_secret: bool = False
 
 
 def _called_from(macro: str) -> bool:
@@ -68,11 +70,12 @@ class _Clock:
 
 
 class _Variables(Mapping[str, str]):
-    def __init__(self, variables: Mapping[str, str], read: set[str]) -> None:
-        self._variables, self._read = variables, read
+    def __init__(self, variables: Mapping[str, str], watcher: Watcher) -> None:
+        self._variables, self._watcher = variables, watcher
 
     def __getitem__(self, name: str) -> str:
-        self._read.add(name)
+        self._watcher.variables.add(name)
+        self._watcher.seen.reads_secret |= is_secret(name)
         return self._variables[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -194,7 +197,7 @@ class Watcher:
         clocks = {name: _Clock(dates[name], self) for name in ("date", "datetime")}
         self._set(base, "get_datetime_module_context", lambda: dates | clocks)
         self._set(MacroFuzzEnvironment, "context_class", Names)
-        self._set(InvocationContext, "env", property(lambda context: _Variables(context._env, self.variables)))
+        self._set(InvocationContext, "env", property(lambda context: _Variables(context._env, self)))
         jinja2.filters.FILTERS["random"] = random
         stack.callback(jinja2.filters.FILTERS.update, random=pick)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import chain
 
 import duckdb
 
+from forerun.project.dbt.counting import counts_of
 from forerun.project.workflows import Workflow
 from forerun.run.building import Build
 from forerun.run.computing import Computed
@@ -30,8 +30,7 @@ class _Gated(Publisher):
         super().finish(connection, target)
         if target.key.startswith(TESTS):
             at = target.lifter.workflow.name, target.key
-            rows = connection.execute(f"SELECT * EXCLUDE test FROM {self._tables[at]} ORDER BY test").fetchall()
-            self._counts[at] = [int(value or 0) for value in chain.from_iterable(rows)]
+            self._counts[at] = counts_of(connection.execute(f"FROM {self._tables[at]}").fetchall())
 
     def _gate(self, workflow: Workflow, records: dict[str, Published], computed: Computed) -> None:
         self._own_gate(records)

@@ -57,7 +57,7 @@ class Renderings:
     def kept(self, node: Node, is_behind: bool) -> Rendering | None:
         """The last rendering, if dbt would now make the same."""
         found = self._memory.rendering(node)
-        if found is None or found.writes:
+        if found is None or found.writes or found.holds_secret:
             return None
         holds = all(self._finds(key, kind, is_behind) for key, kind in found.asked.looked.items())
         return found if holds and all(self._gives(query, is_behind) for query in found.asked.statements) else None
@@ -77,5 +77,5 @@ class Renderings:
 
     def stamp(self, rendering: Rendering) -> None:
         """Notes the versions under which its queries were just answered."""
-        for query in rendering.asked.statements:
+        for query in () if rendering.holds_secret else rendering.asked.statements:
             query.basis = self._memory.versions.of(query.sql, set(), bool(_ASKS_FOR_COLUMNS.fullmatch(query.sql)))

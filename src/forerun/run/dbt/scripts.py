@@ -40,6 +40,8 @@ class Scripts:
         self._memory, self._renderings = memory, renderings
 
     def _inputs(self, node: Node, rendering: Rendering, is_behind: bool) -> str | None:
+        if rendering.holds_secret:
+            return None
         shape = self._memory.kind_of(node) == "view" or node.materialized == "view"
         version = self._renderings.version(rendering.code, is_behind, shape) if rendering.code else ""
         return None if version is None else key_of(node.key, version, [q.answer for q in rendering.asked.statements])
@@ -114,7 +116,7 @@ class Scripts:
             each.status not in ("error", "partial success") for each in outcomes
         ):
             inputs, own = self._inputs(node, rendering, False), self._own(node)
-            memory.versions.of(rendering.code, reached := set[str]())
+            memory.versions.of(rendering.code if inputs else "", reached := set[str]())
             if inputs and own is not None and (before == own or not (node.accumulates or node.relation in reached)):
                 memory.kept.built[node.id] = Built(inputs, own, rendering.outcomes)
         return outcomes
