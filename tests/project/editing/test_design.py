@@ -174,3 +174,19 @@ def test_no_output_is_sent_out_of_the_project(folder, tmp_path, to):
     assert not design.draft.changes
     design.draft.update(("steps", "total"), {"to": "out/total.csv"})
     assert design.draft.setting("steps", "total", "to") == "out/total.csv"
+
+
+def test_a_rename_reaches_checks_and_clearing_a_table_keeps_its_comments(folder):
+    text = (
+        '[steps.x]\n# to = "old.csv"\nalways = true\n\n[steps.y]\nchecks = [{ holds = "id in (select id from x)" }]\n'
+    )
+    design = Design(folder.steps(x="from orders", y="from orders").toml(text).root)
+    design.draft.update(("steps", "x"), {"always": None})
+    design.rename("x", "z")
+    assert design.draft.text("forerun.toml") == text.replace("x", "z").replace("always = true\n", "")
+
+
+def test_sql_is_connected_before_its_sample_and_while_the_settings_are_broken(folder):
+    design = Design(folder.steps(x="from orders using sample 1", y="select 1 as id").toml("a = = 1").root)
+    design.connect("y", "x", ["id"])
+    assert design.draft.text("steps/x.sql") == "from orders\njoin y using (id)\nusing sample 1"

@@ -64,6 +64,20 @@ def test_a_renamed_table_takes_its_comments_along():
     assert sorted(text.splitlines()) == sorted(TEXT.replace("Revenue", "income").splitlines())
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# about it\n[steps.old]\noutput = true\n\n# next\n[steps.y]\n[[steps.old.checks]]\nholds = 'a'\n",
+        "[steps]\nold = { output = true } # it\ny.output = true\n",
+        "steps.old.output = true\nsteps.y.output = true\n",
+    ],
+)
+def test_a_renamed_table_stays_where_it_is(text):
+    assert settings.rename(text, "steps", "old", "new") == text.replace("old.", "new.").replace("old]", "new]").replace(
+        "old =", "new ="
+    )
+
+
 LAYOUTS = [
     "",
     TEXT,

@@ -36,6 +36,18 @@ def _texts(value: object) -> list[str]:
     return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
 
 
+def _reading(value: Any, names: Mapping[str, str]) -> Any:
+    """A setting whose subqueries read the tables under their new `names`."""
+    if isinstance(value, list):
+        return [_reading(each, names) for each in value]
+    if isinstance(value, dict):
+        return {key: _reading(each, names) for key, each in value.items()}
+    if isinstance(value, str):
+        with suppress(ProjectError):  # not all text is SQL
+            return sql.renamed(FILE_NAME, f"select ({value}\n)", names).removeprefix("select (").removesuffix("\n)")
+    return value
+
+
 def source_of(upload: str) -> str:
     """The name of the source that an upload's path in the project stands for."""
     return PurePosixPath(upload).name.partition(".")[0]
@@ -49,11 +61,17 @@ class Design:
         self._reads: dict[str, tuple[str, ...]] = {}
         """Of each file when it last parsed, so that a half-typed step keeps its edges."""
 
+    def _declared(self, section: str) -> dict[str, Any]:
+        """Nothing while forerun.toml cannot be read, so that the SQL steps stay within reach."""
+        with suppress(ProjectError):
+            return self.draft.section(section)
+        return {}
+
     def _sources(self) -> Iterator[Item]:
         yield from (Item(name, "source", path) for name, path in listing.discover(self.draft.root))
         uploads = (path for path, change in self.draft.changes.items() if isinstance(change.after, Path))
         yield from (Item(source_of(path), "source", path) for path in uploads)
-        for name, spec in self.draft.section("sources").items():
+        for name, spec in self._declared("sources").items():
             if isinstance(spec, dict) and spec.keys() & {"path", "engine", "kind"}:
                 yield Item(name, "source", FILE_NAME)
 
@@ -68,7 +86,7 @@ class Design:
                 yield Item(path.stem, "sql", str(path), self._reads.get(str(path), ()))
 
     def _operators(self) -> Iterator[Item]:
-        for name, step in self.draft.section("steps").items():
+        for name, step in self._declared("steps").items():
             if isinstance(step, dict) and "operator" in step:
                 reads = tuple(sql.parts_of(each)[1] for each in _texts(step.get("inputs")) if each)
                 yield Item(name, "operator", FILE_NAME, reads)
@@ -226,7 +244,7 @@ class Design:
                 self.draft.undo(item.path)
 
     def rename(self, name: str, new: str) -> None:
-        """Also in the SQL steps, the operators and the workflows that name it."""
+        """Also in the SQL steps, the operators, the checks and the workflows that name it."""
         items, item = self.items(), self.item(name)
         if item.kind not in ("sql", "operator") or item.owner:
             raise ProjectError(f"{item.name} cannot be renamed here", Place(item.path), "rename it there")
@@ -259,4 +277,7 @@ class Design:
             if any(key in names for _, key in parts.values()):
                 spelled = {each: role + names[key] for each, (role, key) in parts.items() if key in names}
                 self.draft.update(("steps", step), {"inputs": [spelled.get(each, each) for each in table["inputs"]]})
+            if isinstance(table, dict):
+                own = {key: _reading(table[key], names) for key in ("checks", "initial") if key in table}
+                self.draft.update(("steps", step), {key: each for key, each in own.items() if each != table[key]})
         self._in_workflows(names)

@@ -97,13 +97,13 @@ class Draft:
         return settings.section(self.text(FILE_NAME), *keys)
 
     def update(self, keys: Sequence[str], values: Mapping[str, Any]) -> None:
-        """None removes a key. The table of a source or a step goes with its last key."""
+        """None removes a key. The table of a source or a step goes with its last key, unless it has comments."""
         if list(keys[:1]) == ["steps"] and len(keys) == 2 and isinstance(to := values.get("to"), str):
             self._refuse_outside(to)
         before = self.text(FILE_NAME)
         text = settings.update(before, keys, values)
         if len(keys) == 2 and keys[0] in ("sources", "steps") and settings.get(text, *keys) == {}:
-            text = settings.update(text, keys[:1], {settings.key_in(settings.get(text, keys[0]), keys[1]): None})
+            text = settings.without_bare(text, *keys)
         if text.strip() or self._original(FILE_NAME) is not None:
             if text != before:
                 self.write(FILE_NAME, text)

@@ -222,12 +222,35 @@ def update(text: str, keys: Sequence[str], values: Mapping[str, Any]) -> str:
     return _edited(text, expected, edit)
 
 
+def without_bare(text: str, section: str, name: str) -> str:
+    """An empty table is removed, unless a comment stands right above, beside or right below its header."""
+    name = key_in(get(text, section), name)
+    without = update(text, [section], {name: None})
+    commented = (text.count("\n", 0, found.start()) + 1 for found in re.finditer(r"\].*\n[ \t]*#", text))
+    has_below = any(table_at(text, line) == [section, name] for line in commented)
+    return text if has_below or without.count("#") < text.count("#") else without
+
+
+def _respelled(text: str, section: str, old: str, new: str) -> str:
+    """With the key replaced where it stands in a header, in a dotted key, or right under `[section]`."""
+    key, spelling = rf"""(["']?){re.escape(old)}\2(?=\s*[.=\]])""", tomlkit.key(new).as_string()
+
+    def replaced(lead: str, part: str) -> str:
+        return re.sub(rf"(?m)^([ \t]*{lead}){key}", lambda found: found[1] + spelling, part)
+
+    text = re.sub(rf"(?m)^[ \t]*\[{section}\].*(\n(?![ \t]*\[).*)*", lambda found: replaced("", found[0]), text)
+    return replaced(rf"\[*[ \t]*{section}[ \t]*\.[ \t]*", text)
+
+
 def rename(text: str, section: str, old: str, new: str) -> str:
     if get(text, section, old) is None:
         return text
     expected = copy.deepcopy(dict(parsed(text)))
     old = key_in(expected[section], old)
     expected[section][new] = expected[section].pop(old)
+    with suppress(tomllib.TOMLDecodeError):
+        if _same(tomllib.loads(respelled := _respelled(text, section, old, new))) == _same(expected):
+            return respelled
 
     def edit(document: Table) -> None:
         table = document[section][old]

@@ -19,7 +19,7 @@ from forerun.store.ledger import FAILING, PREVIOUS
 
 _AFTER_FROM = {
     *("select", "where", "group", "having", "window", "qualify", "order", "limit", "offset"),
-    *("union", "except", "intersect", ";"),
+    *("union", "except", "intersect", "using sample", ";"),
 }
 
 
@@ -73,6 +73,7 @@ def joined(path: str, text: str, table: str, columns: Sequence[str]) -> str:
     tables_of(path, text)
     stream = list(outermost(text))
     words = [token.text.lower() for token in stream]
+    words = ["using sample" if words[at : at + 2] == ["using", "sample"] else word for at, word in enumerate(words)]
     starts = [at for at, word in enumerate(words) if word == "from" and words[at - 1 : at] != ["distinct"]]
     if not starts and "select" not in words:
         raise ProjectError("this step has no FROM clause to add to", Place(path), f"name {table} in its SQL")

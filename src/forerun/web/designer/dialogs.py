@@ -97,7 +97,9 @@ def source(studio: Studio) -> None:
         studio.show(name.value.strip())
 
     dialog = _Dialog(studio, "New source", "Add", submit)
-    name, engines = dialog.input("Name", is_first=True), sorted(studio.draft.section("engines").keys() - {"duckdb"})
+    name, engines = dialog.input("Name", is_first=True), []
+    with dialog.refusing():
+        engines = sorted(studio.draft.section("engines").keys() - {"duckdb"})
     with dialog.body:
         where = ui.select([_FILES, *engines], label="Where", value=_FILES).props(STYLE).classes("field")
         where.set_visibility(bool(engines))
