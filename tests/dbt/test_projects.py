@@ -165,3 +165,12 @@ def test_the_tests_of_single_rows_share_a_scan(small):
     checks = small.json("run", status=1)["checks"]
     assert {check["check"]: check["rows"] for check in checks} == {"large": 2, "source_not_null_raw_sales_shop": 1}
     assert small.cli("explain", "--select", "source:raw").stdout.partition("Optimized")[2].count("scan sales") == 1
+
+
+def test_a_failing_model_is_tried_again_until_it_is_mended(small):
+    small.write("models/net.sql", "select sum(amount - fee) as net from {{ source('raw', 'sales') }}")
+    first, second = (small.json("run", status=1)["errors"] for _ in range(2))
+    assert first == second and '"fee"' in first[0]["text"]
+    small.sql("ALTER TABLE sales ADD fee INT DEFAULT 1")
+    assert hows(small)["net"] == "full"
+    assert small.rows("net") == [(5,)]

@@ -104,6 +104,7 @@ class Statement(msgspec.Struct, array_like=True):
     is_python: bool = False
     basis: str | None = None
     """The version of all that it read when it last gave that answer."""
+    error: str = ""
 
 
 class Outcome(msgspec.Struct, frozen=True, array_like=True):

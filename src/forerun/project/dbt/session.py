@@ -196,7 +196,7 @@ class Session:
                 return "its Jinja writes to the database"
             except Exception as error:
                 return scrubbed(str(error), self.watcher.variables)
-        seen.is_fleeting |= not seen.is_repeatable
+        seen.is_fleeting |= not seen.is_repeatable or any(each.error for each in seen.trace.statements)
         return self._rendering(node, code, seen, seen.trace, scope)
 
     def execute(self, node: Node, scope: str, earlier: Sequence[Outcome] = ()) -> tuple[Rendering, list[Statement]]:
@@ -210,7 +210,10 @@ class Session:
         rendering = self._rendering(node, code, seen, asked, scope)
         rendering.outcomes = list(map(self._outcome, results))
         rendering.writes = not all(only_reads(each.sql) for each in asked.statements)
-        if seen.is_repeatable and all(each.status not in ("error", "partial success") for each in rendering.outcomes):
+        errors = [each for each in statements if each.error]
+        has_failed = any(each.status in ("error", "partial success") for each in rendering.outcomes)
+        fails_in_one_piece = not (node.always or rendering.writes) and errors and errors == statements[-1:]
+        if seen.is_repeatable and (fails_in_one_piece if has_failed else not errors):
             rendering.script = seen.trace
         return rendering, statements
 
@@ -223,7 +226,7 @@ class Session:
                 rendering, _ = self.execute(node, scope)
             finally:
                 self.watcher.rehearsal = None
-        return rendering if rendering.script else None
+        return rendering if rendering.script and rendering.outcomes[0].status == "success" else None
 
     def _build(self, node: Node, seen: Seen) -> tuple[list[Any], str, Trace]:
         runner, asked = self._task.get_runner(own := self._afresh(node.id)), Trace()

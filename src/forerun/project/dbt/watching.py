@@ -105,10 +105,12 @@ class _Cursor:
             return self._cursor.execute(sql)
         seen.before_query(sql)
         seen.trace.statements.append(self._last)
-        was_repeatable, seen.is_repeatable = seen.is_repeatable, False
-        result = self._cursor.execute(sql, bindings)
-        seen.is_repeatable = was_repeatable and not bindings
-        return result
+        seen.is_repeatable &= not bindings
+        try:
+            return self._cursor.execute(sql, bindings)
+        except duckdb.Error as error:
+            self._last.error = str(error)
+            raise
 
     def _answered(self, rows: list[Any]) -> list[Any]:
         self._last.answer = answer_of(self._cursor, rows)

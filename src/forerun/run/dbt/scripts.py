@@ -72,7 +72,7 @@ class Scripts:
         return all(self._memory.catalog.look(key) == kind for key, kind in script.looked.items())
 
     def _replay(self, node: Node, script: Trace) -> bool:
-        """In one transaction, so that dbt can take over from the start."""
+        """In one transaction, so that dbt can take over from the start. One that failed may fail alike."""
         catalog = self._memory.catalog
         if not self._finds(script):
             return False
@@ -87,12 +87,14 @@ class Scripts:
                     elif connection.execute(each.sql) and each.answer:
                         if each.answer != answer_of(connection, connection.fetchall()):
                             raise _Diverged
+                if script.statements[-1].error:
+                    raise _Diverged
                 connection.execute("COMMIT")
             except Exception as error:  # closing the connection rolls back
                 if type(error).__name__ == "InterruptException" or isinstance(error.__cause__, KeyboardInterrupt):
                     raise
-                self._has_failed = not isinstance(error, _Diverged)
-                return False
+                self._has_failed = not (isinstance(error, _Diverged) or script.statements[-1].error)
+                return str(error) == script.statements[-1].error != ""
         catalog.ran(script.statements)
         return True
 
@@ -108,7 +110,9 @@ class Scripts:
             rendering, statements = memory.dbt().execute(node, memory.scope, earlier or ())
             memory.catalog.ran(statements)
             memory.remember(node, rendering)
-            if self._has_failed and rendering.script:  # such as a statement that no transaction may hold
+            if (
+                self._has_failed and rendering.script and not any(each.error for each in statements)
+            ):  # such as a statement that no transaction may hold
                 memory.kept.unrepeatable.add(node.key)
         memory.catalog.touched(node.relation)
         outcomes = [structs.replace(each, seconds=time.perf_counter() - start) for each in rendering.outcomes]
