@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,6 +17,7 @@ from forerun.web.site import Site, View
 from forerun.web.views import activity, graph, history, overview, plan, schedule
 
 _HERE = Path(__file__).parent
+_PATIENCE_SECONDS = 0.5
 WATCHING = [overview.VIEW, graph.VIEW, plan.VIEW, schedule.VIEW, history.VIEW]
 _KEYS = {
     "/": "Search the graph; Enter goes through the matches",
@@ -31,7 +34,7 @@ def _views(site: Site) -> list[View]:
     return [*WATCHING, *(ACTING if site.can_design else ())]
 
 
-def _builder(site: Site, view: View) -> Callable[[PageArguments], Awaitable[None]]:
+def _builder(site: Site, view: View, built: asyncio.Event) -> Callable[[PageArguments], Awaitable[None]]:
     async def build(arguments: PageArguments) -> None:
         ui.page_title(f"{view.title} · {site.root.name} · forerun")
         with parts.box("view") as body:
@@ -43,6 +46,7 @@ def _builder(site: Site, view: View) -> Callable[[PageArguments], Awaitable[None
                 with body.clear(), parts.box("page"):
                     parts.problem(error)
             del body.props["aria-busy"]
+        built.set()
 
     return build
 
@@ -66,7 +70,7 @@ def _help(views: list[View]) -> None:
 
 
 async def frame(site: Site) -> None:
-    views = _views(site)
+    views, built = _views(site), asyncio.Event()
     ui.add_head_html(f"<style>{(_HERE / 'style.css').read_text()}</style>")
     ui.add_head_html(f"<script>{(_HERE / 'frame.js').read_text()}</script>")
     ui.colors(primary="#4c63e6", negative="#d6404e", positive="#1f9d62", warning="#c9820a", dark="#171b24")
@@ -91,7 +95,9 @@ async def frame(site: Site) -> None:
     router.on_path_changed(mark)
     mark(router.current_path)
     with parts.box("views"):
-        ui.sub_pages({view.path: _builder(site, view) for view in views}, show_404=False)
+        ui.sub_pages({view.path: _builder(site, view, built) for view in views}, show_404=False)
+    with suppress(TimeoutError):  # a view that comes with the page need not wait for the socket
+        await asyncio.wait_for(built.wait(), _PATIENCE_SECONDS)
 
 
 def _link(view: View, number: int) -> ui.link:

@@ -26,7 +26,7 @@ _MOST_DIFFERENCES = 20
 
 class _Progress(NamedTuple):
     words: str
-    share: float | None
+    share: float
     tally: str
     can_cancel: bool
 
@@ -39,18 +39,18 @@ async def _progress(site: Site, work: Work) -> _Progress | None:
     """Of any run, whoever has started it. Only one that was started here can be cancelled here."""
     is_ours = (site.requests if work == "run" else site.verifier).is_busy
     if is_ours and work == "run" and site.requests.is_cancelled:
-        return _Progress("cancelling", None, "", False)
+        return _Progress("cancelling", 0, "", False)
     if not (found := running(site.state, work)) or (work == "verify" and not is_ours):
-        return _Progress("starting", None, "", True) if is_ours else None
+        return _Progress("starting", 0, "", True) if is_ours else None
     tally = f"{found.done} of {count(found.planned, 'fragment')} · " * bool(found.planned)
     tally += f"{time.time() - found.since:.0f} s"
-    return _Progress(_words(found), found.done / found.planned if found.planned else None, tally, is_ours)
+    return _Progress(_words(found), found.done / max(1, found.planned), tally, is_ours)
 
 
 async def indicator(site: Site) -> None:
     """For the frame."""
     with ui.link(target="/").classes("line") as link:
-        ui.spinner(size="16px")
+        ui.icon("play_circle")
         ui.label("Running")
 
     async def is_running() -> bool:
@@ -60,7 +60,10 @@ async def indicator(site: Site) -> None:
 
 
 async def progress(site: Site, work: Work) -> None:
-    """Its elements stay while their text changes, so that Cancel can be hit."""
+    """Its elements stay while their text changes, so that Cancel can be hit.
+
+    Nothing is animated: in a browser on the same machine, that would take a sixth of a core from the run.
+    """
     with parts.box("contents") as place, parts.card("Running" if work == "run" else "Verifying") as head:
         with head:
             tally = ui.label().classes("muted")
@@ -74,8 +77,7 @@ async def progress(site: Site, work: Work) -> None:
     def show(found: _Progress | None) -> None:
         place.set_visibility(found is not None)
         if found:
-            words.text, tally.text, bar.value = found.words, found.tally, found.share or 0
-            bar.props["indeterminate"] = found.share is None
+            words.text, tally.text, bar.value = found.words, found.tally, found.share
             if cancel:
                 cancel.set_visibility(found.can_cancel)
 
