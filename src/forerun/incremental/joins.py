@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from forerun.incremental.deltas import Change, Delta, Recompute, added, gives_nothing, keys_in, pinned, signed
+from forerun.incremental.deltas import Change, Delta, Recompute, added, gives_nothing, keys_in, netted, pinned, signed
 from forerun.incremental.narrowing import Narrower
 from forerun.optimize.rules.filters import padded
 from forerun.plan.expressions import Expr, shift, substitute, test
 from forerun.plan.nodes import Filter, Join, Node, SidedJoin, projected
 from forerun.plan.properties import equated
+from forerun.plan.types import equal_means_same
 
 
 def inner_join(node: Join, inputs: Sequence[Change], narrower: Narrower) -> Delta:
@@ -65,6 +66,8 @@ def sided_join(node: SidedJoin, left: Change, right: Change, narrower: Narrower)
 
     if not right.delta:
         return left.delta.map(of_left)
+    if node.kind in ("semi", "anti") and node.right.width and all(map(equal_means_same, node.right.types)):
+        right = replace(right, delta=netted(right.delta))  # a key whose totals changed goes and comes back
     keys = _values([(right.delta, theirs)])
     rows = pinned(narrower.restricted(left.old, mine, keys, names))
     before, after = (narrower.restricted(side, theirs, keys, names, exactly=False) for side in (right.old, right.new))
