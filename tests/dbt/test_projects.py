@@ -7,6 +7,7 @@ PROFILE = """small:
   target: dev
   outputs:
     dev: {type: duckdb, path: small.duckdb}
+    prod: {type: duckdb, path: small.duckdb, schema: prod, settings: {search_path: other}}
     cloud: {type: snowflake, account: a}
     nowhere: {type: duckdb, path: ":memory:"}
 """
@@ -91,10 +92,13 @@ def test_only_the_models_that_people_read_are_stored(small):
 def test_prune_drops_only_tables_that_the_plan_built(small):
     history = small.write("models/log.sql", "select 1 as n")
     hows(small)
-    small.write("models/log.sql", "{{ config(materialized='incremental') }} select 2 as n")
+    small.write("models/log.sql", "{{ config(materialized='incremental') }} select 2 as n limit 0")
     hows(small)
     history.unlink()
     (small.root / "models/totals.sql").unlink()
+    small.sql("CREATE SCHEMA other")
+    small.cli("prune", "--target", "prod")
+    assert "main.totals" in small.tables()
     small.cli("prune")
     assert small.tables() == {"main.sales", "main.paid", "main.log"}
 
@@ -142,7 +146,7 @@ def test_readers_see_rows_in_their_stored_order(small):
 def test_changes_that_are_easy_to_miss(small):
     small.sql("CREATE TYPE money AS DECIMAL(9, 1); CREATE TABLE odd (l INT[], s VARCHAR COLLATE NOCASE)")
     small.sql("INSERT INTO odd VALUES ([], 'a')")
-    small.write("models/a_copy.sql", "from main.odd")
+    small.write("models/a_copy.sql", "from main.odd -- {{ source('raw', 'sales') }}")
     small.write("models/b_unlinked.sql", "{{ config(materialized='view') }} from main.a_copy")
     small.write("models/third.sql", "select (1 / 3)::money::varchar as m")
     small.write("models/own.sql", "{% if load_relation(this) %} from {{ this }} union all {% endif %} select 1 as n")
@@ -153,6 +157,27 @@ def test_changes_that_are_easy_to_miss(small):
     small.sql("UPDATE odd SET s = 'A'")
     hows(small)
     assert (small.rows("b_unlinked"), len(small.rows("own"))) == ([(None, "A")], 3)
+
+
+def test_the_profiles_search_path_and_a_hooks_settings_count(small):
+    small.sql("CREATE SCHEMA other; CREATE TABLE other.sales AS SELECT 7 AS amount")
+    small.write("models/bare.sql", "select max(amount), hour(timestamptz '2024-01-01 00:00:00+00') from sales")
+    plain = (project := small.root / "dbt_project.yml").read_text()
+    project.write_text(plain[:-1] + ", on-run-start: \"set global TimeZone = 'Asia/Tokyo'\"}")
+    hows(small, "--target", "prod")
+    assert small.rows("prod.bare") == [(7, 9)]
+    project.write_text(plain)
+    hows(small, "--target", "prod")
+    assert small.rows("prod.bare") != [(7, 9)]
+
+
+def test_a_hook_that_commits_is_not_run_twice(small):
+    hooks = "post_hook=['commit; begin', 'select error(amount::text) from sales where amount = 9']"
+    small.write("models/log.sql", f"{{{{ config(materialized='incremental', {hooks}) }}}} select 1 as n")
+    hows(small)
+    small.sql("INSERT INTO sales VALUES (1, 9)")
+    small.cli("run", status=1)
+    assert small.rows("log") == [(1,), (1,)]
 
 
 def test_the_tests_of_single_rows_share_a_scan(small):
@@ -174,3 +199,5 @@ def test_a_failing_model_is_tried_again_until_it_is_mended(small):
     small.sql("ALTER TABLE sales ADD fee INT DEFAULT 1")
     assert hows(small)["net"] == "full"
     assert small.rows("net") == [(5,)]
+    small.write("models/net.sql", "selec 1")
+    assert "net cannot be built: Parser Error" in small.refusal(command="check")

@@ -152,7 +152,10 @@ class Layout:
                 whole = self.whole[scan.relation][1]
                 growing = self._growing_rows(whole)
                 rows = growing if through_states or not growing else self._stored.get(scan.relation.removeprefix(_LEAF))
-                rows = self._model.rows(self._normalizer.simplified(whole)) if rows is None else rows
+                if rows is None:
+                    rows = self._model.rows(
+                        self._normalizer.simplified(whole) if self._normalizer.fits(whole) else whole
+                    )
                 sizes.append((rows, rows * bool(growing)))
             else:
                 sizes.append(

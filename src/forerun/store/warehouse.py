@@ -21,7 +21,6 @@ from forerun.store.glancing import let_go
 from forerun.store.hashing import columns_of, row_hash
 from forerun.store.ledger import FORMAT, STATES, Checksum, Ledger, Published
 
-_LEDGER = STATES, "ledger"
 _STAGED = "_forerun_next_"
 _POLL_SECONDS = 0.1
 _REBUILD = "if it is damaged, restore it, or move it away and run again to rebuild every output"
@@ -75,9 +74,19 @@ class Commit:
 
 class Warehouse:
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, path: Path, catalog: str, write: bool, patience: float
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        path: Path,
+        catalog: str,
+        write: bool,
+        patience: float,
+        owner: str = "",
     ) -> None:
-        """Attaches the file, waiting up to `patience` seconds for another process to let go of it."""
+        """Attaches the file, waiting up to `patience` seconds for another process to let go of it.
+
+        Where several projects share the file, each is an `owner` with a ledger of its own.
+        """
+        self._ledger = STATES, f"ledger {owner}".strip()
         self._connection = connection
         self.path, self._catalog = path, catalog
         deadline = time.monotonic() + patience
@@ -122,10 +131,10 @@ class Warehouse:
 
     def stored_ledger(self) -> Ledger:
         """The ledger as it was committed."""
-        if _LEDGER not in self.tables():
+        if self._ledger not in self.tables():
             return Ledger()
         for format, document in self._connection.execute(
-            f"SELECT format, document FROM {self._table(_LEDGER)}"
+            f"SELECT format, document FROM {self._table(self._ledger)}"
         ).fetchall():
             if format > FORMAT:
                 raise RunError("the warehouse was written by a later forerun", Place(self.path.name), "upgrade forerun")
@@ -167,7 +176,7 @@ class Warehouse:
             *(each for new in built for each in self._renaming(staged(new.place), new.place)),
             *(f"DROP TABLE IF EXISTS {self._table(output.place)}" for output in tables.dropped if not output.away),
             f"CREATE SCHEMA IF NOT EXISTS {quoting.name(self._catalog)}.{STATES}",
-            f"CREATE OR REPLACE TABLE {self._table(_LEDGER)} AS SELECT {FORMAT} AS format, {document} AS document",
+            f"CREATE OR REPLACE TABLE {self._table(self._ledger)} AS SELECT {FORMAT} AS format, {document} AS document",
         ]
         try:
             self._connection.execute("BEGIN")

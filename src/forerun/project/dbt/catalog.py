@@ -60,6 +60,7 @@ class Manners(msgspec.Struct, frozen=True):
     zone: str
     settings: list[str]
     macros: set[str]
+    has_search_path: bool
     types: str
     """A hash of those that users have made."""
 
@@ -68,6 +69,8 @@ class Notes(msgspec.Struct):
     """They hold while the files are as they were."""
 
     surroundings: str = ""
+    hooks: str = ""
+    """A hash of what runs every time. That may attach databases and change settings."""
     versions: dict[str, str] = {}
     listing: Listing | None = None
     manners: Manners | None = None
@@ -79,6 +82,18 @@ class Notes(msgspec.Struct):
 
 def answer_of(cursor: duckdb.DuckDBPyConnection, rows: Sequence[Any]) -> str:
     return key_of([(name, str(type)) for name, type, *_ in cursor.description or ()], rows)
+
+
+@contextmanager
+def heeding_ctrl_c(cursor: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """DuckDB makes an ordinary error of it, after which dbt would go on to the next node."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":
+            raise
+        cursor.interrupt()
+        raise KeyboardInterrupt from None
 
 
 def _version(path: str) -> str:
@@ -118,6 +133,10 @@ class Catalog:
             self.notes = Notes(surroundings)
         self._distrust()
 
+    def expect(self, hooks: str) -> None:
+        if self.notes.hooks != hooks:
+            self.notes.hooks, self.notes.manners, self._is_listed = hooks, None, False
+
     def _distrust(self) -> bool:
         """Drops what was noted of files that have changed since, and tells whether any has."""
         notes = self.notes
@@ -142,7 +161,6 @@ class Catalog:
     def warehouse(self) -> Warehouse:
         import duckdb
 
-        from forerun.sql.diagnostics import Complaint
         from forerun.store.warehouse import Warehouse
 
         connection, profile = self.engine.connection, self.profile
@@ -151,14 +169,18 @@ class Catalog:
         before = _version(profile.path)
         path = self.path if is_there else Path(":memory:")
         warehouse = Warehouse(
-            connection, path, profile.database, self.write or not is_there, _PATIENCE_SECONDS * self.write
+            connection,
+            path,
+            profile.database,
+            self.write or not is_there,
+            _PATIENCE_SECONDS * self.write,
+            profile.owner,
         )
         try:
             for statement in ("SET GLOBAL autoinstall_known_extensions = true", *(self._whole.setup or ())):
                 connection.execute(statement if self.write else _for_reading(statement))
         except duckdb.Error as error:
-            cause = Complaint.of(error).message if profile.setup else type(error).__name__
-            raise ProjectError(f"DuckDB refuses a part of the profile: {cause}", Place("profiles.yml")) from None
+            raise self._refusal(error) from None
         if before != _version(profile.path) or before != self.notes.versions[profile.path]:
             self._distrust()  # another program wrote while this one waited for the file
         return warehouse
@@ -169,12 +191,24 @@ class Catalog:
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """A connection as dbt makes them."""
+        import duckdb
+
         _ = self.warehouse
         cursor = self.engine.connection.cursor()
         cursor.execute(f"{_AS_USUAL}; USE {quoting.name(self.profile.database)}")
         for statement in self._whole.settings:
-            cursor.execute(statement)
+            try:
+                cursor.execute(statement)
+            except duckdb.Error as error:
+                if self.write or not isinstance(error, duckdb.CatalogException):  # a schema may be still to come
+                    raise self._refusal(error) from None
         return cursor
+
+    def _refusal(self, error: duckdb.Error) -> ProjectError:
+        from forerun.sql.diagnostics import Complaint
+
+        cause = type(error).__name__ if self.profile.setup is None else Complaint.of(error).message
+        return ProjectError(f"DuckDB refuses a part of the profile: {cause}", Place("profiles.yml"))
 
     @contextmanager
     def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -313,7 +347,10 @@ class Catalog:
 
 
 def _for_reading(statement: str) -> str:
-    """A command that only reads attaches no file for writing."""
+    """A command that only reads attaches no file for writing, and makes none."""
     if not statement.startswith("ATTACH") or "READ_ONLY" in statement.upper():
         return statement
+    if (file := re.match(r"ATTACH[\w ]*'([^':]+)'", statement)) and not os.path.exists(file[1]):
+        alias = re.search(r"\sAS\s+(\S+)", statement)
+        return f"ATTACH ':memory:' AS {alias[1] if alias else quoting.name(Path(file[1]).stem)}"
     return f"{statement[:-1]}, READ_ONLY)" if statement.endswith(")") else f"{statement} (READ_ONLY)"

@@ -46,7 +46,9 @@ def files_of(config: Any, flags: Any) -> list[str]:
     return sorted({*found, os.path.abspath(os.path.join(config.packages_install_path, "*"))})
 
 
-def profile_of(credentials: Any) -> Profile:
+def profile_of(config: Any) -> Profile:
+    credentials = config.credentials
+
     def assignments(scope: str, settings: dict[str, Any] | None) -> list[str]:
         return [f"SET {scope}{name} = {quoting.string(str(value))}" for name, value in (settings or {}).items()]
 
@@ -57,7 +59,8 @@ def profile_of(credentials: Any) -> Profile:
         *credentials.secrets_sql(),
         *(attachment.to_sql() for attachment in credentials.attach or ()),
     ]
-    return Profile(os.path.abspath(credentials.path), credentials.database, tuple(setup), tuple(settings))
+    owner = key_of(config.project_name, config.target_name, credentials.schema)
+    return Profile(os.path.abspath(credentials.path), credentials.database, tuple(setup), tuple(settings), owner)
 
 
 def _without_secrets(profile: Profile, variables: Collection[str]) -> Profile:
@@ -198,8 +201,10 @@ class _Describer:
                 yield f"{node.package_name}.{name}" if counts[name.lower()] > 1 else name
 
     def nodes(self) -> Iterator[Node]:
-        parents, order = self._parents(), list[str]()
-        (sorter := TopologicalSorter(parents)).prepare()
+        """In the order of dbt on one thread, but for seeds, which come first as they may be sources."""
+        parents = self._parents()
+        order = sorted(id for id in parents if id.startswith(("source.", "seed.")) and not parents[id])
+        (sorter := TopologicalSorter({id: parents[id].difference(order) for id in parents.keys() - order})).prepare()
         while ready := sorted(sorter.get_ready()):
             order += ready
             sorter.done(*ready)
@@ -295,7 +300,7 @@ def graph_of(task: Any, files: list[str], surroundings: str, variables: Collecti
             for kind, ids in hooks.items()
             if ids
         },
-        profile=_without_secrets(profile_of(config.credentials), variables)
+        profile=_without_secrets(profile_of(config), variables)
         if not (handed := _beyond_a_file(config.credentials))
         else Profile("", "", None, ()),
         files=files,

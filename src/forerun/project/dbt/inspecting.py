@@ -50,7 +50,8 @@ def manners_of(connection: duckdb.DuckDBPyConnection) -> Manners:
         usual = dict(fresh.execute(settings).fetchall())
     macros = connection.execute("SELECT lower(function_name) FROM duckdb_functions() WHERE NOT internal").fetchall()
     changed = [name for name, value in usual.items() if now.get(name) != value and not _HARMLESS.fullmatch(name)]
-    return Manners(now["TimeZone"], changed, {name for (name,) in macros}, key_of(*_types(connection)))
+    ((has_search_path,),) = connection.execute("SELECT current_schemas(false) != ['main']").fetchall()
+    return Manners(now["TimeZone"], changed, {name for (name,) in macros}, has_search_path, key_of(*_types(connection)))
 
 
 def _types(connection: duckdb.DuckDBPyConnection) -> Iterator[object]:

@@ -177,6 +177,7 @@ class Memory:
         catalog = Catalog(
             profile, lambda: self.session.profile(), notes, self.config.settings, self.state, self._write, self._hides
         )
+        catalog.expect(key_of([node.key for node in (*self.graph.hooks.values(), *self.graph.nodes) if node.always]))
         self.kept.notes = catalog.notes
         self._stack.push(lambda kind, error, trace: catalog.close(error))
         return catalog

@@ -78,6 +78,8 @@ class Profile(msgspec.Struct, frozen=True):
     """What is run when the database is opened. None where that, or `settings`, holds a secret and is not kept."""
     settings: tuple[str, ...]
     """What is run on each connection."""
+    owner: str = ""
+    """Tells this project and target from others in the same database."""
 
 
 class Graph(msgspec.Struct, frozen=True, kw_only=True):

@@ -113,7 +113,7 @@ class Session:
         return describing.graph_of(self._task, self._files, surroundings, self.watcher.variables)
 
     def profile(self) -> Profile:
-        return describing.profile_of(self._task.config.credentials)
+        return describing.profile_of(self._task.config)
 
     def build_all(self) -> list[Outcome]:
         """As `dbt build` does, on connections of dbt's own, which close too early if it has no threads."""

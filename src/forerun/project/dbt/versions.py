@@ -56,6 +56,8 @@ class Versions:
         """The key of the one relation that `name` can mean in a view of `schema`."""
         database = self._catalog.profile.database
         first, _, rest = name.partition(".")
+        if self._catalog.manners.has_search_path and "." not in rest:
+            raise Unknown(f"it reads {name}, which depends on the search path")
         spellings = [(name,), (database, name), (database, "main", name), (schema, name), (first, "main", rest)]
         if len(found := set(filter(exists, (key_at(*each) for each in spellings)))) != 1:
             raise Unknown(f"it reads {name}, which has no version")

@@ -18,21 +18,26 @@ from dbt.context import base
 from dbt_common.clients.jinja import MacroFuzzEnvironment
 from dbt_common.context import InvocationContext
 
-from forerun.project.dbt.catalog import Catalog, answer_of
+from forerun.project.dbt.catalog import Catalog, answer_of, heeding_ctrl_c
 from forerun.project.dbt.records import Statement, Trace, key_at
 from forerun.project.dbt.secrets import is_secret
 
 _FLEETING = {"run_started_at", "invocation_id", "lipsum", "results", "schemas", "database_schemas"}
 _WHOLE_PROJECT = {"graph", "selected_resources", "invocation_args_dict"}
 _NAMES_TEMPORARY_TABLES = "macro.dbt.py_current_timestring"
+_NEEDS_ITS_OWN_TRANSACTION = re.compile(r"(?i)\.cursor\(|\b(commit|rollback)\b")
 _CREATES_FROM_A_QUERY = re.compile(r"(?is)\bcreate\s+(temporary\s+)?table\s[^(]*\sas\s*\(")
 
 
-def only_reads(sql: str) -> bool:
+def _kinds(sql: str) -> set[str]:
     try:
-        return all(each.type.name == "SELECT" for each in duckdb.extract_statements(sql))
+        return {each.type.name for each in duckdb.extract_statements(sql)}
     except duckdb.Error:
-        return True  # running it will say what is wrong
+        return set()  # running it will say what is wrong
+
+
+def only_reads(sql: str) -> bool:
+    return _kinds(sql) <= {"SELECT"}
 
 
 @dataclass
@@ -105,9 +110,10 @@ class _Cursor:
             return self._cursor.execute(sql)
         seen.before_query(sql)
         seen.trace.statements.append(self._last)
-        seen.is_repeatable &= not bindings
+        seen.is_repeatable &= not (bindings or "TRANSACTION" in _kinds(sql))
         try:
-            return self._cursor.execute(sql, bindings)
+            with heeding_ctrl_c(self._cursor):
+                return self._cursor.execute(sql, bindings)
         except duckdb.Error as error:
             self._last.error = str(error)
             raise
@@ -168,7 +174,7 @@ class Hosted(LocalEnvironment):  # type: ignore[misc]
 
     def submit_python_job(self, handle: Any, parsed_model: dict[Any, Any], compiled_code: str) -> Any:
         self._watcher.seen.trace.statements.append(Statement(compiled_code, is_python=True))
-        self._watcher.seen.is_repeatable &= ".cursor(" not in compiled_code
+        self._watcher.seen.is_repeatable &= not _NEEDS_ITS_OWN_TRANSACTION.search(compiled_code)
         if self._watcher.rehearsal:
             return DuckDBConnectionManager.get_response(None)
         with self._watcher.watching(Seen()):

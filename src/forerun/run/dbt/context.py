@@ -23,19 +23,19 @@ if TYPE_CHECKING:
     from forerun.store.warehouse import Commit, Warehouse
 
 
-def _relation(memory: Memory, record: Published) -> str:
+def relation_of(memory: Memory, record: Published) -> str:
     return key_at(memory.graph.profile.database, *record.place)
 
 
 def ledger_of(memory: Memory) -> Ledger:
     """Checked against the tables, and without those that are no longer forerun's to change or drop."""
     stored = memory.catalog.ledger
-    memory.catalog.note_checksums(_relation(memory, record) for record in (*stored.outputs, *stored.states))
-    ledger = stored.checked(lambda record: memory.catalog.checksum(_relation(memory, record)))
+    memory.catalog.note_checksums(relation_of(memory, record) for record in (*stored.outputs, *stored.states))
+    ledger = stored.checked(lambda record: memory.catalog.checksum(relation_of(memory, record)))
     names = {node.name.lower() for node in memory.graph.nodes if node.is_output}
 
     def is_own(record: Published) -> bool:
-        if node := memory.by_relation.get(_relation(memory, record)):
+        if node := memory.by_relation.get(relation_of(memory, record)):
             return node.name == record.name and memory.kind_of(node) == "table"
         return not (record.alias and (record.damage or record.name.lower() in names))
 
@@ -44,7 +44,7 @@ def ledger_of(memory: Memory) -> Ledger:
 
 def stored_code(memory: Memory, ledger: Ledger) -> dict[str, str]:
     """By relation, the latest code of each table that the plan has built."""
-    nodes = (memory.by_relation.get(_relation(memory, record)) for record in ledger.outputs if record.damage != GONE)
+    nodes = (memory.by_relation.get(relation_of(memory, record)) for record in ledger.outputs if record.damage != GONE)
     found = ((node, memory.kept.renderings.get(node.id)) for node in nodes if node)
     return {node.relation: each.code for node, each in found if each and not memory.declined(node, each)}
 
@@ -93,11 +93,11 @@ class DbtContext(Context):
 
     def commit(self, ledger: Ledger, tables: Commit) -> None:
         catalog = self.memory.catalog
-        replaced = (catalog.relations.get(_relation(self.memory, record)) for record in tables.built)
+        replaced = (catalog.relations.get(relation_of(self.memory, record)) for record in tables.built)
         tables.dropped_views += [entry.location[1:] for entry in replaced if entry and entry.kind == "view"]
         super().commit(ledger, tables)
         for record in (*tables.built, *(record for record, _ in tables.changed)):
             catalog.put(Entry((self.catalog, *record.place), "table"), record.checksum)
         for record in tables.dropped:
-            catalog.remove(_relation(self.memory, record))
+            catalog.remove(relation_of(self.memory, record))
         catalog.notes.ledger = ledger

@@ -95,10 +95,23 @@ class WholeProject(DbtContext):
         ]
 
     def refuse_unrendered(self) -> None:
-        if (problem := self.memory.kept.problem) and (node := self.memory.by_id.get(problem[0])):
-            if node.id not in self.memory.kept.renderings:
-                first, _, rest = problem[1].partition("\n")
-                raise ProjectError(f"dbt cannot render {node.name}: {first}", Place(node.path), rest)
+        import duckdb
+
+        kept = self.memory.kept
+        for node in self.memory.graph.nodes:
+            problem = ""
+            if (found := kept.renderings.get(node.id)) is None:
+                problem = kept.problem[1] if kept.problem and kept.problem[0] == node.id else ""
+            elif not found.code and node.resource == "model":
+                problem = next((each.message or "" for each in found.outcomes if each.status == "error"), "")
+            elif node.resource == "model" and node.path.endswith(".sql"):
+                try:
+                    duckdb.extract_statements(found.code)
+                except duckdb.Error as error:
+                    problem = str(error)
+            if problem:
+                first, _, rest = problem.partition("\n")
+                raise ProjectError(f"{node.name} cannot be built: {first}", Place(node.path), rest)
 
 
 def _render_the_rest(memory: Memory) -> None:

@@ -16,7 +16,7 @@ from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.records import FAILED, Node, Outcome
 from forerun.project.workflows import MAIN
 from forerun.run.dbt.batch import Done
-from forerun.run.dbt.context import DbtContext, ledger_of
+from forerun.run.dbt.context import DbtContext, ledger_of, relation_of
 from forerun.run.dbt.opening import memory_of, needed_by, selected_by, workflows_of
 from forerun.run.dbt.walk import Walk
 from forerun.run.options import Options
@@ -101,6 +101,12 @@ def _by_dbt(memory: Memory, options: Options) -> RunReport:
     return _report(memory, {name: set(done) for name in workflows_of(memory, options.workflow)}, done)
 
 
+def _has_handed_over(memory: Memory) -> bool:
+    """Whether the ledger still lists a table that may now hold history, which prune must never take for its own."""
+    histories = {node.relation for node in memory.graph.nodes if node.accumulates}
+    return bool(histories) and any(relation_of(memory, each) in histories for each in memory.catalog.ledger.outputs)
+
+
 def _run(memory: Memory, options: Options, progress: Progress, stack: ExitStack) -> RunReport:
     start = time.perf_counter()
     selected, wanted = selected_by(memory, options), dict[str, set[str]]()
@@ -115,9 +121,15 @@ def _run(memory: Memory, options: Options, progress: Progress, stack: ExitStack)
     walk.run()
     report = _report(memory, wanted, walk.done)
     report.fallbacks, report.rewrites = walk.lessons.fallbacks, walk.lessons.rewrites
-    if options.due:
+    handed_over = _has_handed_over(memory)
+    if options.due or handed_over:
         (project := Linked(memory, {}, {})).finish()
-        note_periods(DbtContext(memory, project, ledger_of(memory), options, stack), report.failed)
+        context = DbtContext(memory, project, ledger_of(memory), options, stack)
+        if handed_over:
+            from forerun.store.warehouse import Commit
+
+            context.commit(context.ledger, Commit())
+        note_periods(context, report.failed)
     artifacts.write(memory, [each.outcome for each in walk.done.values()], time.perf_counter() - start)
     return report
 

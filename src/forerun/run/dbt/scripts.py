@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from forerun.project.dbt.catalog import answer_of
+from forerun.project.dbt.catalog import answer_of, heeding_ctrl_c
 from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.records import Built, Node, Outcome, Rendering, Trace
 from forerun.run.dbt.renderings import Renderings
@@ -33,6 +33,20 @@ def _run_python(connection: duckdb.DuckDBPyConnection, node: Node, code: str) ->
     if hasattr(rows, "read_next_batch"):
         raise TypeError("a stream needs a connection of its own")
     module["materialize"](rows, connection)
+
+
+def _repeat(connection: duckdb.DuckDBPyConnection, node: Node, script: Trace) -> None:
+    connection.execute("BEGIN")
+    for each in script.statements:
+        if each.is_python:
+            _run_python(connection, node, each.sql)
+        elif (
+            connection.execute(each.sql) and each.answer and each.answer != answer_of(connection, connection.fetchall())
+        ):
+            raise _Diverged
+    if script.statements[-1].error:
+        raise _Diverged
+    connection.execute("COMMIT")
 
 
 class Scripts:
@@ -80,18 +94,10 @@ class Scripts:
             return True
         with catalog.connection() as connection:
             try:
-                connection.execute("BEGIN")
-                for each in script.statements:
-                    if each.is_python:
-                        _run_python(connection, node, each.sql)
-                    elif connection.execute(each.sql) and each.answer:
-                        if each.answer != answer_of(connection, connection.fetchall()):
-                            raise _Diverged
-                if script.statements[-1].error:
-                    raise _Diverged
-                connection.execute("COMMIT")
+                with heeding_ctrl_c(connection):
+                    _repeat(connection, node, script)
             except Exception as error:  # closing the connection rolls back
-                if type(error).__name__ == "InterruptException" or isinstance(error.__cause__, KeyboardInterrupt):
+                if type(error).__name__ == "InterruptException":
                     raise
                 self._has_failed = not (isinstance(error, _Diverged) or script.statements[-1].error)
                 return str(error) == script.statements[-1].error != ""
