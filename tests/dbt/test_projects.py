@@ -201,3 +201,9 @@ def test_a_failing_model_is_tried_again_until_it_is_mended(small):
     assert small.rows("net") == [(5,)]
     small.write("models/net.sql", "selec 1")
     assert "net cannot be built: Parser Error" in small.refusal(command="check")
+
+
+def test_tests_that_look_at_their_model_run_once_with_the_others(small):
+    small.write("tests/wide.sql", "select 1 where {{ adapter.get_columns_in_relation(ref('totals')) | length }} != 2")
+    assert small.json("run")["tests"] == {"pass": 3}
+    assert "built" not in small.cli("run").stderr

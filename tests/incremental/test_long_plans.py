@@ -1,8 +1,8 @@
 def test_a_join_over_an_output_that_is_too_deep_for_deltas_is_recomputed(folder):
-    chain = {
-        f"s{at}": f"select id, amount + {at} as amount from s{at - 1} where id != {at + 9}" for at in range(1, 120)
-    }
-    folder.steps(s0="from orders", **chain, out="from s119 join orders a using (id) join orders b using (id) select id")
-    folder.toml("[steps.s119]\noutput = true")
+    step = "select id, max(amount) + 1 as amount from s{} group by id"
+    folder.steps(s0="from orders", **{f"s{at + 1}": step.format(at) for at in range(90)})
+    folder.steps(out="from s90 join orders a using (id) join more b using (id) select id, s90.amount")
+    folder.write("data/more.csv", "id\n1\n2\n3\n")
+    folder.toml("[steps.s90]\noutput = true")
     folder.run()
-    assert folder.rows("main.out") == [(1,), (2,), (3,)]
+    assert folder.rows("main.out") == [(1, 100), (2, 110), (3, 95)]

@@ -103,7 +103,7 @@ def _version(path: str) -> str:
 class Catalog:
     """`whole_profile` is asked only if the profile holds secrets, and the database has to be opened.
 
-    `hides` says whether a view's query is too secret to be noted.
+    `hides` says whether a view's query, or a file's path, is too secret to be noted.
     """
 
     def __init__(
@@ -233,6 +233,7 @@ class Catalog:
         notes = self.notes
         with self.connection() as connection:
             old, new = notes.listing, listing_of(connection)
+        new.files = {name: path for name, path in new.files.items() if not self._hides("", path)}
         for key, entry in new.relations.items():
             select = found[1] if (found := _VIEW.fullmatch(entry.select or "")) else ""
             select = "" if select and self._hides(key, select) else select

@@ -47,11 +47,25 @@ class Walk:
             for position, node in enumerate(self._nodes):
                 if position not in self._ended:
                     self._visit(position, node)
+            self._keep_tests_together()
             with suppress(Again):
                 self._finish(self._batch.build())
             self._begin()
         self._hooks(END)
         self._scripts.rehearse([node for node in self._nodes if node.is_output])
+
+    def _keep_tests_together(self) -> None:
+        """A test that waits for the batch's relations holds back those of its step, or the next run would redo all."""
+        batch, needed = self._batch, {p for node in self._batch.members.values() for p in (*node.parents, *node.after)}
+        waiting = {
+            node.reads
+            for position, node in enumerate(self._nodes)
+            if position not in self._ended and position not in batch.members
+            if self._memory.kind_of(node) == "test" and self._has_result(node) and node.id not in self.lessons.declined
+        }
+        for position, node in list(batch.members.items()) if batch.coming else ():
+            if node.resource == "test" and node.reads in waiting and position not in needed:
+                del batch.members[position]
 
     def _has_result(self, node: Node) -> bool:
         return node.id in self._selected and node.materialized != "ephemeral" and node.resource != "source"
