@@ -34,7 +34,7 @@ VIEWS = {
     "Plan": ("/plan", "[aria-label=Optimized] .graph svg text"),
     "Schedule": ("/schedule", "[aria-label='Timeline of the day'] svg text"),
     "History": ("/history", "[aria-label='Gantt chart'] svg text"),
-    "Designer": ("/design", ".designer .graph svg path >> nth=20"),
+    "Designer": ("/design", ".designer .graph svg text"),
 }
 """The path of each, and what is there once it shows its content."""
 _SOURCES, _CHAIN = 20, 8
