@@ -209,7 +209,8 @@ def _serve(work: Path) -> Target:
             before = sum(server.cpu_times()[:2])
             time.sleep(3)
             idle = (sum(server.cpu_times()[:2]) - before) / 3
-            own, spare = (each.memory_info().rss / 2**20 for each in (server, *server.children()))
+            waiting = next(each for each in server.children() if "spare" in each.cmdline())
+            own, spare = (each.memory_info().rss / 2**20 for each in (server, waiting))
         finally:
             server.terminate()
     print(f"Idle, the server takes {own:.0f} MiB and {idle:.1%} of a core, and its spare process {spare:.0f} MiB.\n")

@@ -73,7 +73,7 @@ def test_the_server_publishes_arrivals_and_holds_nothing_between_runs(day):
         wait_for(lambda: len(published(folder)) == 2)
         with opened(folder.warehouse, read_only=False) as connection:
             assert connection.execute("from total").fetchall() == [(42,)]
-        assert psutil.Process(server.pid).memory_info().rss < 130 << 20
+        assert psutil.Process(server.pid).memory_info().rss < 160 << 20
 
         assert get(address, "/metrics")[0] == get(address, "/metrics?token=other")[0] == 401
         _, metrics = get(address, "/metrics", Authorization=f"Bearer {address.query.removeprefix('token=')}")

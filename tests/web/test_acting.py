@@ -51,9 +51,11 @@ def test_a_run_is_watched_and_cancelled_and_a_preview_holds_no_run_up(folder, se
     folder.write("steps/gate.py", GATED.format(root=str(tmp_path)))
     folder.steps(total="select sum(amount) as amount from orders", slow="select gated(amount::int) from total")
     folder.toml('[workflows.main]\noutputs = ["total"]\n[workflows.stuck]\noutputs = ["slow"]').run(workflow="main")
+    next(folder.root.glob(".forerun/cache/ledger-*")).unlink()  # as after an upgrade
     page = visit(serve(folder.root))
     region(page, "Workflows").get_by_role("row").filter(has_text="stuck").get_by_role("button", name="Run").click()
     expect(region(page, "Running")).to_contain_text("building stuck.slow")
+    assert not folder.json("status", "--workflow", "main")["outputs"][0]["stale"]
     page.get_by_role("link", name="total").click()
     page.get_by_role("tab", name="Rows").click()
     expect(page.locator("aside td")).to_have_text("35")

@@ -14,12 +14,15 @@ FILES = {
     "data/orders.csv": "id,shop,amount\n1,1,10\n2,2,-20\n3,1,5\n4,3,7\n",
     "data/shops.csv": f"shop,name,region\n1,{MARKUP},north\n2,Books,north\n3,Cycles,south\n",
     "steps/placed.sql": f"-- {MARKUP}\nselect * from orders left join shops using (shop)",
-    "steps/northern.sql": "from placed where region = 'north'",
+    "steps/northern.sql": "from placed where region = 'north' and name <> $api_token",
     "steps/revenue.sql": 'select name, sum(amount) as "<b>net</b>" from northern group by name order by name',
     "steps/regions.sql": "select region, count(*) as shops from shops group by region",
     "forerun.toml": f"""
+[params]
+api_token = "s3cret"
+
 [steps.revenue]
-meta = {{ owner = "finance", note = "{MARKUP}" }}
+meta = {{ password = "s3cret2", owner = "finance", note = "{MARKUP}" }}
 checks = [{{ holds = '"<b>net</b>" > 0', on_fail = "warn" }}]
 
 [workflows.main]
@@ -85,7 +88,7 @@ def test_the_overview_tells_what_is_stale_and_shows_the_rows_that_fail_a_check(s
     expect(rows.nth(2)).to_contain_text(re.compile(r"other\s*never run.*by hand"))
     expect(cells(region(page, "Outputs"))).to_contain_text(["regions", "other", "stale", "never built", "revenue"])
     page.get_by_text('main.revenue: "<b>net</b>" > 0').click()
-    expect(cells(region(page, "Failing checks"))).to_have_text(["Books", "-20", "true"])
+    expect(cells(region(page, "Failing checks"))).to_have_text(["Books", "-20"])
     page.get_by_role("link", name="regions").click()
     expect(page.locator("aside")).to_contain_text("never built")
 
@@ -112,6 +115,7 @@ def test_a_step_shows_its_code_rows_metadata_and_lineage_as_text(shop, visit):
     expect(cells(side)).to_have_text([MARKUP, "15", "Books", "-20"])
     side.get_by_role("tab", name="Metadata").click()
     expect(side).to_contain_text(re.compile(f"owner\\s*finance.*note\\s*{re.escape(MARKUP)}"))
+    expect(side).not_to_contain_text("s3cret")
     side.get_by_role("tab", name="Columns").click()
     side.get_by_text("<b>net</b>").click()
     lineage = re.compile(r"comes from:\s+northern.amount\s+placed.amount\s+orders.amount")
@@ -133,6 +137,8 @@ def test_a_plan_is_stepped_through_and_measured(shop, visit):
     expect(region(page, "As written")).to_contain_text("left join")
     expect(region(page, "Optimized")).to_contain_text("main.revenue")
     expect(region(page, "Optimized")).not_to_contain_text("left join")
+    expect(region(page, "Optimized")).to_contain_text("***")
+    assert "s3cret" not in page.content()
     page.keyboard.press("]")
     expect(page).to_have_url(re.compile("rewrite=1"))
     page.get_by_role("button", name="outer join to inner").click()
@@ -145,6 +151,7 @@ def test_a_plan_is_stepped_through_and_measured(shop, visit):
     expect(built.locator("td").nth(4)).to_have_text("2")
     built.get_by_role("button").click()
     expect(page.locator("pre")).to_contain_text("ORDER BY")
+    assert "s3cret" not in page.content()
     page.get_by_role("tab", name="Sharing and engines").click()
     expect(region(page, "Engines")).to_contain_text("duckdb")
     page.goto("/plan?tab=strategies")

@@ -127,6 +127,8 @@ class Context:
         self._stack.push(lambda kind, *_: self._close(warehouse, settled=kind is None))
         self.ledger = self._copy.current() or warehouse.read_ledger()
         if self.is_writing:
+            if not self._copy.latest():  # readers have nothing else to go by until this run ends
+                self._copy.note(self.ledger)
             warehouse.sweep()
         return warehouse
 

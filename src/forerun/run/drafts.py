@@ -116,7 +116,10 @@ def _look_at(context: Context, trial: Trial, finding: Finding) -> None:
     if trial.wants == "rows":
         context.options = replace(context.options, workflow=[workflow.name])
         finding.rows = _preview(context, key)
-        finding.failing = _preview(context, keys[1]) if keys[1:] else None
+        if keys[1:]:
+            finding.failing = failing = _preview(context, keys[1])
+            own = len(finding.rows.columns)
+            failing.columns = [*failing.columns[:own], *(f"fails {check}" for check in failing.columns[own:])]
 
 
 def try_out(trial: Trial) -> Finding:

@@ -16,6 +16,7 @@ from forerun.plan.moves import LOCAL, Move, engines_of
 from forerun.plan.naming import caption, column_names
 from forerun.plan.nodes import Node, Query, Scan, Shared
 from forerun.plan.traverse import fold, until_shared, walk
+from forerun.project.editing.secrets import masked
 from forerun.project.workflows import check_overrides
 from forerun.run.analysing import analysed
 from forerun.run.computing import Computer, step_targets
@@ -193,7 +194,7 @@ def explain(context: Context, analyze: bool, keep: bool = True) -> Explanation:
 
 def explanation(root: Path, options: Options, analyze: bool = False) -> Explanation:
     with opened(root, options) as context:
-        return explain(context, analyze, keep=False)
+        return masked(explain(context, analyze, keep=False), context.project.settings)
 
 
 def plan_with(root: Path, options: Options, rules: tuple[str, ...]) -> PlanView:

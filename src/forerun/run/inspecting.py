@@ -13,6 +13,7 @@ from forerun.errors import RunError
 from forerun.plan.nodes import Query
 from forerun.project.config import FILE_NAME, read_text
 from forerun.project.definition import Definition
+from forerun.project.editing.secrets import masked
 from forerun.run import cataloguing, tracing, verifying
 from forerun.run.computing import Computer
 from forerun.run.context import Context, opened
@@ -68,7 +69,8 @@ def code(root: Path, name: str) -> Code | None:
             return Code(text=step.text, language="sql", path=step.path)
         if step.path == FILE_NAME:
             given = [*step.use.inputs, *(f"{name}={value!r}" for name, value in step.use.arguments.items())]
-            return Code(text=f"{step.use.code.name}({', '.join(given)})", language="python", path=FILE_NAME)
+            call = masked(f"{step.use.code.name}({', '.join(given)})", project.settings)
+            return Code(text=call, language="python", path=FILE_NAME)
         text = _function_at(read_text(project.root, step.path), step.use.code.place.line)
         return Code(text=text, language="python", path=step.path)
 
@@ -98,7 +100,8 @@ def metadata(root: Path, name: str) -> dict[str, Any]:
     if step.use:
         trees = cataloguing.operators(root).operators
         tree["operator"] = next((each for each in trees if each["name"] == step.use.code.name), step.use.code.name)
-    return dict(msgspec.to_builtins({key: each for key, each in tree.items() if each not in ("", [])}, enc_hook=str))
+    shown = {key: each for key, each in tree.items() if each not in ("", [])}
+    return masked(dict(msgspec.to_builtins(shown, enc_hook=str)), project.settings)
 
 
 def _lifted(context: Context, name: str) -> Query:
@@ -119,7 +122,7 @@ def preview(root: Path, workflow: str, name: str) -> Rows:
         key = _key(context.project, name)
         is_ordered = key in context.project.steps and context.project.steps[key].references.is_ordered
         sql = f"FROM {quoting.name(name)}" + f" LIMIT {SHOWN_ROWS}" * (not is_ordered)
-        return rows_of(query(context, sql).limit(SHOWN_ROWS))
+        return masked(rows_of(query(context, sql).limit(SHOWN_ROWS)), context.project.settings)
 
 
 def _rows_of_test(context: DbtContext, name: str) -> Rows:
@@ -136,8 +139,10 @@ def failing_rows(root: Path, check: CheckResult) -> Rows:
     with _opened(root, check.workflow) as context:
         if isinstance(context, DbtContext):
             return _rows_of_test(context, check.check)
-        sql = f"FROM {FAILING}{quoting.name(check.step)} WHERE {quoting.name(check.check)} LIMIT {SHOWN_ROWS}"
-        return rows_of(query(context, sql))
+        own = ", ".join(quoting.name(name) for name, _ in _lifted(context, check.step).schema)
+        failing = f"{FAILING}{quoting.name(check.step)} WHERE {quoting.name(check.check)}"
+        sql = f"SELECT {own} FROM {failing} LIMIT {SHOWN_ROWS}"
+        return masked(rows_of(query(context, sql)), context.project.settings)
 
 
 def lineage(root: Path, workflow: str, column: str) -> Lineage:

@@ -4,6 +4,7 @@ import { echarts } from "nicegui-echart";
 const LARGEST = 2;
 const LEGIBLE = 0.3;
 const COMFORTABLE = 0.7;
+const FEW = 10;
 const PADDING = 44;
 
 // Runs straight through each layer, and curves between layers.
@@ -74,7 +75,10 @@ export default {
     start() {
       this.isMoved = false;
       this.eye = this.fitting(this.cards);
-      if (this.eye?.scale < LEGIBLE) this.lookAt(this.cards.reduce(this.earlier), COMFORTABLE);
+      if (this.eye?.scale < LEGIBLE) {
+        this.lookAt(this.cards.reduce(this.earlier), COMFORTABLE);
+        if (this.cards.filter(this.isInSight).length < FEW) this.eye = this.fitting(this.cards);
+      }
       if (this.marked?.length) this.showMarked();
       this.reveal();
     },

@@ -61,7 +61,11 @@ class _Explorer:
                 return notices.nothing_yet(self._site)
         choice, before = self._choice, self._parts.get(self._choice.step)
         self._parts = {part.name: part for part in found.parts}
-        choice.step = next((name for name in self._parts if name.lower() == choice.step.lower()), "")
+        asked = choice.step
+        choice.step = next((name for name in self._parts if name.lower() == asked.lower()), "")
+        if asked and not choice.step:
+            with self._instead:
+                parts.warning(f'The project has no source or step named "{asked}".')
         names = {"": "All workflows"} | {workflow.name: workflow.name for workflow in found.workflows}
         choice.workflow *= choice.workflow in names
         self._workflows.set_options(names, value=choice.workflow)

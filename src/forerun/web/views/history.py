@@ -168,7 +168,9 @@ class _Browser:
             if runs:
                 _trends(self._zone, self._choose, runs)
             else:
-                with parts.empty("history", "Nothing has run yet", "Every run is listed here, whoever starts it."):
+                with parts.empty(
+                    "history", "Nothing has run yet", "Each run that ends is listed here, whoever starts it."
+                ):
                     ui.link("Go to the overview", "/")
 
         with parts.box("page"):

@@ -105,7 +105,13 @@ def _tiles(found: Description) -> None:
         parts.tile("Outputs up to date", f"{len(outputs) - stale:,} of {len(outputs):,}", note, tone)
         note = f"of {count(len(found.workflows), 'workflow')}"
         parts.tile("Failed workflows", str(failed), note, "bad" if failed else "plain")
-        note = f"on {count(sum(check.rows for check in checks), 'row')}" if checks else "no row fails one"
+        note = (
+            f"on {count(sum(check.rows for check in checks), 'row')}"
+            if checks
+            else "among current outputs"
+            if stale
+            else "no row fails one"
+        )
         parts.tile("Failing checks", str(len(checks)), note, "warn" if checks else "plain")
 
 

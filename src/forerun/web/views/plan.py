@@ -105,6 +105,8 @@ class _Planner:
         return {_ALL: "All outputs"} | {name: name for name in self._outputs()}
 
     def build(self) -> None:
+        if (asked := self._query.get("output")) and asked != self._output:
+            parts.warning(f'No output named "{asked}" has a plan.')
         tabs = ("rewrites", "fragments", "sharing and engines", "strategies")
         self._tab = self._tab if self._tab in tabs else tabs[0]
         with parts.box("toolbar flush"):

@@ -132,7 +132,7 @@ async def _build(site: Site, query: Mapping[str, str]) -> None:
     def get() -> tuple[Day | None, float]:
         now = time.time()
         day = day_of(site.journal, shown(), zone, now)
-        return day, now - now % 300
+        return day, now + -now % 300
 
     def go(days: int) -> None:
         ui.navigate.to(parts.address("/schedule", day=shown() + timedelta(days)))
