@@ -1,4 +1,6 @@
 import json
+import signal
+import time
 
 import pytest
 from dbt_twins import forerun_run
@@ -207,3 +209,20 @@ def test_tests_that_look_at_their_model_run_once_with_the_others(small):
     small.write("tests/wide.sql", "select 1 where {{ adapter.get_columns_in_relation(ref('totals')) | length }} != 2")
     assert small.json("run")["tests"] == {"pass": 3}
     assert "built" not in small.cli("run").stderr
+
+
+def test_a_long_statement_can_be_watched_and_interrupted(small):
+    long = "select count(*) from {{ ref('totals') }}, range(total::bigint) t(i) where hash(i) = 0"
+    small.write("models/log.sql", "{{ config(materialized='incremental') }} " + long)
+    hows(small)
+    small.sql("INSERT INTO sales VALUES (1, 10 ** 13)")
+    with small.process("run") as process:
+        try:
+            next(line for line in process.stderr if "tests.totals" in line)
+            time.sleep(0.5)
+            assert "totals" in small.cli("status").stdout
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+        finally:
+            process.kill()
+    assert small.rows("log") == [(2,)]

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+from msgspec import structs
 
 from forerun.errors import Place, ProjectError
 from forerun.project.config import Settings
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from forerun.engines.duckdb import DuckDB
     from forerun.store.warehouse import Warehouse
 
+T = TypeVar("T")
 _PATIENCE_SECONDS = 5
 _AS_USUAL = (
     "SET enable_progress_bar = false; SET SESSION errors_as_json = false; "
@@ -84,16 +86,18 @@ def answer_of(cursor: duckdb.DuckDBPyConnection, rows: Sequence[Any]) -> str:
     return key_of([(name, str(type)) for name, type, *_ in cursor.description or ()], rows)
 
 
-@contextmanager
-def heeding_ctrl_c(cursor: duckdb.DuckDBPyConnection) -> Iterator[None]:
-    """DuckDB makes an ordinary error of it, after which dbt would go on to the next node."""
-    try:
-        yield
-    except RuntimeError as error:
-        if str(error) != "Query interrupted":
-            raise
-        cursor.interrupt()
-        raise KeyboardInterrupt from None
+def heeding_ctrl_c(cursor: duckdb.DuckDBPyConnection, work: Callable[[], T]) -> T:
+    """On a thread of its own. On the main one DuckDB sees the signal late, and makes an error that dbt goes on from."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                cursor.interrupt()
+                wait([future], 0.02)
 
 
 def _version(path: str) -> str:
@@ -131,10 +135,24 @@ class Catalog:
         surroundings = key_of(profile, os.environ.get("TZ"), os.path.realpath("/etc/localtime"))
         if notes.surroundings != surroundings:
             self.notes = Notes(surroundings)
-        self._distrust()
+        last = structs.replace(self.notes)
+        self.is_busy = self._distrust() and not write and self._is_held()
+        """Whether another process holds the file. A command that only reads then goes by the last notes."""
+        if self.is_busy:
+            self.notes, self._is_listed = last, True
+            last.listing, last.ledger = last.listing or Listing({}, set(), {}), last.ledger or Ledger()
+            last.manners = last.manners or Manners("UTC", [], set(), False, "")
+
+    def _is_held(self) -> bool:
+        from forerun.store.warehouse import Busy
+
+        try:
+            return not self.warehouse
+        except Busy:
+            return True
 
     def expect(self, hooks: str) -> None:
-        if self.notes.hooks != hooks:
+        if self.notes.hooks != hooks and not self.is_busy:
             self.notes.hooks, self.notes.manners, self._is_listed = hooks, None, False
 
     def _distrust(self) -> bool:
@@ -286,7 +304,8 @@ class Catalog:
         return bool(entry and entry.kind == "table" and entry.location[0].lower() in self.listing.files)
 
     def note_checksums(self, keys: Iterable[str]) -> None:
-        if missing := [key for key in keys if self._is_own_table(key) and key not in self.notes.checksums]:
+        missing = [key for key in keys if self._is_own_table(key) and key not in self.notes.checksums]
+        if missing and not self.is_busy:
             from forerun.store.warehouse import checksums
 
             with self.connection() as connection:
@@ -302,7 +321,7 @@ class Catalog:
 
     def order(self, key: str) -> str:
         """Of a table that has a checksum."""
-        if key not in self.notes.orders:
+        if key not in self.notes.orders and not self.is_busy:
             from forerun.store.hashing import columns_of, row_hash
 
             with self.connection() as connection:
@@ -311,7 +330,7 @@ class Catalog:
                     f"SELECT {row_hash(columns_of(connection, table)[1])} AS h, row_number() OVER () AS n FROM {table}"
                 )
                 self.notes.orders[key] = str(connection.execute(f"SELECT sum(hash(h, n)) FROM ({rows})").fetchall())
-        return self.notes.orders[key]
+        return self.notes.orders.get(key, "")
 
     def put(self, entry: Entry, checksum: Checksum | None = None) -> None:
         """Takes note of a relation that forerun has made."""

@@ -252,6 +252,7 @@ class Memory:
             kept.variables |= {name: _variable(name) for name in self.session.watcher.variables}
         kept.renderings = {id: each for id, each in kept.renderings.items() if not each.holds_secret}
         is_overtaken = not self._write and file_version(self._file.path) != self._version  # by a run
+        is_overtaken |= "catalog" in vars(self) and self.catalog.is_busy
         if msgspec.msgpack.encode(kept) != self._before and not is_overtaken:
             self._file.write(kept)
         self.parsed.save()

@@ -112,8 +112,7 @@ class _Cursor:
         seen.trace.statements.append(self._last)
         seen.is_repeatable &= not (bindings or "TRANSACTION" in _kinds(sql))
         try:
-            with heeding_ctrl_c(self._cursor):
-                return self._cursor.execute(sql, bindings)
+            return heeding_ctrl_c(self._cursor, lambda: self._cursor.execute(sql, bindings))
         except duckdb.Error as error:
             self._last.error = str(error)
             raise

@@ -94,8 +94,7 @@ class Scripts:
             return True
         with catalog.connection() as connection:
             try:
-                with heeding_ctrl_c(connection):
-                    _repeat(connection, node, script)
+                heeding_ctrl_c(connection, lambda: _repeat(connection, node, script))
             except Exception as error:  # closing the connection rolls back
                 if type(error).__name__ == "InterruptException":
                     raise
