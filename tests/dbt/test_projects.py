@@ -220,7 +220,9 @@ def test_a_long_statement_can_be_watched_and_interrupted(small):
         try:
             next(line for line in process.stderr if "tests.totals" in line)
             time.sleep(0.5)
-            assert "totals" in small.cli("status").stdout
+            assert "totals" in small.cli("status").stdout + small.cli("explain").stdout
+            assert "sales.amount" in small.cli("lineage", "--column", "totals.total").stdout
+            assert "until the run ends" in small.refusal("--sql", "from totals", command="query", status=1)
             process.send_signal(signal.SIGINT)
             assert process.wait(20) == 130
         finally:

@@ -37,8 +37,9 @@ class Table(NamedTuple):
     """A table beside the outputs, which something else than the plan fills."""
 
     relation: str
-    """A SELECT of its rows, if `checksum` is None."""
     checksum: Checksum | None
+    stand_in: str = ""
+    """Where it cannot be read, a SELECT that has its columns and fails."""
 
 
 @dataclass(frozen=True)

@@ -98,14 +98,14 @@ class Relations:
         return self._sources[key]
 
     def _beside(self, key: str, table: Table) -> Query:
-        self.context.open_warehouse()
-        relation, name = table.relation, self.context.project.name_of(key)
-        if table.checksum:
-            self.tables[relation] = table.checksum
-        else:
-            relation = f"memory.main.{quoting.name(f'source {key}')}"
-            self.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {table.relation}")
-        return self.table(relation, name, table.checksum.rows if table.checksum else 0)
+        name = self.context.project.name_of(key)
+        if table.checksum and not table.stand_in:
+            self.context.open_warehouse()
+            self.tables[table.relation] = table.checksum
+            return self.table(table.relation, name, table.checksum.rows)
+        relation = f"memory.main.{quoting.name(f'source {key}')}"
+        self.connection.execute(f"CREATE VIEW IF NOT EXISTS {relation} AS {table.stand_in}")
+        return self.table(relation, name, 0)
 
     def file(self, spec: SourceSpec) -> Query:
         """Files that Python code reads as a table, as they stand now."""

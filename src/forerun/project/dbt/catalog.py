@@ -77,6 +77,8 @@ class Notes(msgspec.Struct):
     listing: Listing | None = None
     manners: Manners | None = None
     checksums: dict[str, Checksum] = {}
+    columns: dict[str, list[tuple[str, str]]] = {}
+    """Of the tables that the plan has read but not built."""
     orders: dict[str, str] = {}
     """A hash of the order of a table's rows. It holds as long as the checksum does."""
     ledger: Ledger | None = None
@@ -318,6 +320,16 @@ class Catalog:
         """None for anything but a table of DuckDB's own."""
         self.note_checksums([key])
         return self.notes.checksums.get(key) if self._is_own_table(key) else None
+
+    def columns(self, key: str) -> list[tuple[str, str]]:
+        """Of a table that has a checksum. Empty if they were never noted and cannot be read."""
+        noted = self.notes.columns.get(key, [])
+        if key_of(*map(list, zip(*noted, strict=True))) != self.notes.checksums[key].columns and not self.is_busy:
+            from forerun.store.hashing import columns_of
+
+            with self.connection() as connection:
+                self.notes.columns[key] = list(zip(*columns_of(connection, self.relations[key].table), strict=True))
+        return self.notes.columns.get(key, [])
 
     def order(self, key: str) -> str:
         """Of a table that has a checksum."""

@@ -25,6 +25,7 @@ from forerun.sql.references import Mention, References
 
 _PARQUET = re.compile(r"(?i)(?:read_parquet\(\s*'([^']+)'\s*\)|'([^']+\.parquet)')")
 _ASKS_WHERE_IT_RUNS = re.compile(r"(?i)\bcurrent_(database|catalog|schemas?)\b")
+_UNKNOWN = [("unknown", "VARCHAR")]
 _FILES = "forerun files "
 
 
@@ -36,8 +37,9 @@ class Declined(Exception):
 
 
 def _missing(name: str, columns: Sequence[tuple[str, str]], why: str) -> Table:
-    values = ", ".join(f"NULL::{type} AS {quoting.name(column)}" for column, type in columns)
-    return Table(f"SELECT {values} FROM range(1) WHERE error({quoting.string(f'{name} {why}')})", None)
+    fails = f"error({quoting.string(f'{name} {why}')})"
+    values = ", ".join(f"{fails}::{type} AS {quoting.name(column)}" for column, type in columns)
+    return Table("", None, f"SELECT {values} FROM range(1) WHERE {fails}")
 
 
 class Linked(Definition):
@@ -89,16 +91,15 @@ class Linked(Definition):
         if (entry := catalog.relations.get(relation)) and entry.kind == "view":
             return self.add_step(name, path, entry.code or entry.select or "", node, key_at(*entry.location[:2]))
         if entry and (checksum := self._memory.checksum(relation)):
-            return self.add_table(name, path, Table(entry.table, checksum), node)
+            held = _missing(name, catalog.columns(relation) or _UNKNOWN, "cannot be read until the run ends")
+            return self.add_table(name, path, Table(entry.table, checksum, held.stand_in * catalog.is_busy), node)
         if not entry and (columns := self._memory.kept.columns.get(relation)) and not catalog.write:
             return self.add_table(name, path, _missing(name, columns, "is not built yet"), node)
         raise Unknown(f"it reads {name}, which has no version")
 
     def add_unknown(self, node: Node) -> None:
         """So that it can be listed. Nothing can read it."""
-        self.add_table(
-            node.name, node.path, _missing(node.name, [("unknown", "VARCHAR")], "can be read only by dbt"), node
-        )
+        self.add_table(node.name, node.path, _missing(node.name, _UNKNOWN, "can be read only by dbt"), node)
         self.nodes[node.name.lower()] = node
 
     def show_code(self, codes: Mapping[str, str]) -> None:
