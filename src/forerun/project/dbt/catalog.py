@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import structs
 
 from forerun.errors import Place, ProjectError
 from forerun.project.config import Settings
-from forerun.project.dbt.records import Location, Profile, Statement, key_at
+from forerun.project.dbt.notes import Entry, Listing, Manners, Notes
+from forerun.project.dbt.records import Profile, Statement, key_at
 from forerun.sql import quoting
 from forerun.store.cache import key_of
 from forerun.store.ledger import Checksum, Ledger, file_version
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from forerun.engines.duckdb import DuckDB
     from forerun.store.warehouse import Warehouse
 
-T = TypeVar("T")
 _PATIENCE_SECONDS = 5
 _AS_USUAL = (
     "SET enable_progress_bar = false; SET SESSION errors_as_json = false; "
@@ -34,72 +33,6 @@ _AS_USUAL = (
 )
 """Undoes what the engine sets for its own statements."""
 _VIEW = re.compile(r'(?s)CREATE VIEW (?:"[^"]*"|[^\s"(])+ AS (.*);')
-
-
-class Entry(msgspec.Struct, frozen=True, array_like=True):
-    location: Location
-    kind: str
-    select: str | None = ""
-    """A view's query as DuckDB prints it, if it is no more than that. None until that has been read."""
-    code: str = ""
-    """The text that forerun made the view from."""
-
-    @property
-    def table(self) -> str:
-        return ".".join(map(quoting.name, self.location))
-
-
-class Listing(msgspec.Struct):
-    relations: dict[str, Entry]
-    schemas: set[str]
-    files: dict[str, str]
-    """By database, its file; nothing for one whose tables can change unseen."""
-
-
-class Manners(msgspec.Struct, frozen=True):
-    """What changes the meaning of SQL in this database."""
-
-    zone: str
-    settings: list[str]
-    macros: set[str]
-    has_search_path: bool
-    types: str
-    """A hash of those that users have made."""
-
-
-class Notes(msgspec.Struct):
-    """They hold while the files are as they were."""
-
-    surroundings: str = ""
-    hooks: str = ""
-    """A hash of what runs every time. That may attach databases and change settings."""
-    versions: dict[str, str] = {}
-    listing: Listing | None = None
-    manners: Manners | None = None
-    checksums: dict[str, Checksum] = {}
-    columns: dict[str, list[tuple[str, str]]] = {}
-    """Of the tables that the plan has read but not built."""
-    orders: dict[str, str] = {}
-    """A hash of the order of a table's rows. It holds as long as the checksum does."""
-    ledger: Ledger | None = None
-
-
-def answer_of(cursor: duckdb.DuckDBPyConnection, rows: Sequence[Any]) -> str:
-    return key_of([(name, str(type)) for name, type, *_ in cursor.description or ()], rows)
-
-
-def heeding_ctrl_c(cursor: duckdb.DuckDBPyConnection, work: Callable[[], T]) -> T:
-    """On a thread of its own. On the main one DuckDB sees the signal late, and makes an error that dbt goes on from."""
-    from concurrent.futures import ThreadPoolExecutor, wait
-
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(work)
-        try:
-            return future.result()
-        finally:
-            while not future.done():
-                cursor.interrupt()
-                wait([future], 0.02)
 
 
 def _version(path: str) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import duckdb
 
-from forerun.project.dbt.catalog import Entry, Listing, Manners
+from forerun.project.dbt.notes import Entry, Listing, Manners
 from forerun.project.dbt.records import Statement, key_at
 from forerun.sql import quoting
 from forerun.sql.tokens import tokens

@@ -17,7 +17,8 @@ import msgspec
 from forerun.errors import Place, ProjectError
 from forerun.project.config import Config
 from forerun.project.dbt import PROJECT_FILE, settings
-from forerun.project.dbt.catalog import Catalog, Notes
+from forerun.project.dbt.catalog import Catalog
+from forerun.project.dbt.notes import Notes
 from forerun.project.dbt.records import Built, Call, Graph, Node, Outcome, Rendering
 from forerun.project.dbt.secrets import holds_secret
 from forerun.project.dbt.versions import Versions

@@ -10,9 +10,10 @@ from contextlib import suppress
 import duckdb
 from msgspec import structs
 
-from forerun.project.dbt.catalog import Catalog, Entry, Notes
+from forerun.project.dbt.catalog import Catalog
 from forerun.project.dbt.inspecting import listing_of
 from forerun.project.dbt.memory import Memory
+from forerun.project.dbt.notes import Entry, Notes
 from forerun.project.dbt.records import Node, Rendering
 from forerun.sql import quoting
 from forerun.store.warehouse import Warehouse

@@ -18,7 +18,8 @@ from dbt.context import base
 from dbt_common.clients.jinja import MacroFuzzEnvironment
 from dbt_common.context import InvocationContext
 
-from forerun.project.dbt.catalog import Catalog, answer_of, heeding_ctrl_c
+from forerun.project.dbt.catalog import Catalog
+from forerun.project.dbt.cursors import answer_of, heeding_ctrl_c
 from forerun.project.dbt.records import Statement, Trace, key_at
 from forerun.project.dbt.secrets import is_secret
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from forerun.project.dbt.catalog import Entry
 from forerun.project.dbt.definition import Linked
 from forerun.project.dbt.memory import Memory
+from forerun.project.dbt.notes import Entry
 from forerun.project.dbt.records import Node, key_at
 from forerun.project.workflows import MAIN, Workflow
 from forerun.run.context import Context

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from forerun.project.dbt.catalog import Entry
 from forerun.project.dbt.memory import Memory
+from forerun.project.dbt.notes import Entry
 from forerun.project.dbt.records import Built, Node
 from forerun.sql import quoting
 from forerun.store.cache import key_of

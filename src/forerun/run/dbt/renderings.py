@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
-from forerun.project.dbt.catalog import answer_of
+from forerun.project.dbt.cursors import answer_of
 from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.records import Node, Rendering, Statement
 

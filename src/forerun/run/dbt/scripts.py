@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from forerun.project.dbt.catalog import answer_of, heeding_ctrl_c
+from forerun.project.dbt.cursors import answer_of, heeding_ctrl_c
 from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.records import Built, Node, Outcome, Rendering, Trace
 from forerun.run.dbt.renderings import Renderings
