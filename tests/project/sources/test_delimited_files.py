@@ -109,3 +109,10 @@ def test_spellings_of_null_are_text_until_named(source):
 )
 def test_an_unusable_option_is_named(source, options):
     assert f"has {next(iter(options))} =" in source.write("a.csv", "v\n1\n").refusal(**options)
+
+
+@pytest.mark.parametrize("other", ['"a"', "a b c d e f g"])
+@pytest.mark.parametrize(("cell", "expected"), [('" x"', " y "), ('"x "', " y "), ('"x x"', "y")])
+def test_quoted_padding_is_found_among_many_quotes_or_many_spaces(source, other, cell, expected):
+    source.write("a.csv", f"k,v\n1, y \n2,{cell}\n" + f"3,{other}\n" * 9)
+    assert source.table()["v"][1][0] == expected

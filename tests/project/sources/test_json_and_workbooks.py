@@ -124,3 +124,10 @@ def test_a_stray_far_cell_is_refused_before_it_takes_all_memory(source):
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet"])
 def test_a_corrupt_file_is_named(source, name):
     assert f"data/t/{name}" in source.parquet("0.parquet", "SELECT 1 AS k").write(name, "not what it says").refusal()
+
+
+@pytest.mark.parametrize("before", [0, 5000])
+def test_a_json_line_may_be_longer_than_the_usual_buffer(source, before):
+    source.write("a.jsonl", '{"v": "x"}\n' * before + f'{{"v": "{"y" * 20_000_000}"}}\n{{"v": "z"}}\n')
+    lengths = source.sql(f"SELECT strlen(v) FROM ({source.load().select()})")
+    assert lengths == [(1,)] * before + [(20_000_000,), (1,)]

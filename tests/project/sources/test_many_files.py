@@ -167,3 +167,26 @@ def test_a_sample_is_spread_over_files_and_rows(source, column):
         (spot, 100) for spot in range(12)
     ]
     assert data.sample(120_000) == data.select()
+
+
+def test_files_written_side_by_side_share_a_late_type_and_the_time_zone(source, monkeypatch):
+    monkeypatch.setattr(parsing, "_LARGE_BYTES", 1000)
+    source.sql("SET threads = 3; SET TimeZone = 'Asia/Tokyo'")
+    for number in range(5):
+        last = "2.5,2024-01-01 10:00:00+00\n" if number == 2 else ""
+        source.write(f"{number}.csv", "n,at\n" + f"{number},2024-01-01 10:00:00\n" * 5000 + last)
+    table = source.table()
+    assert table["n"] == (
+        "DOUBLE",
+        [n for n in ("0.0", "1.0", "2.0", "2.5", "3.0", "4.0") for _ in range(1 if n == "2.5" else 5000)],
+    )
+    assert set(table["at"][1]) == {"2024-01-01 10:00:00+09", "2024-01-01 19:00:00+09"}
+
+
+def test_of_files_written_side_by_side_the_first_broken_one_is_named(source, monkeypatch):
+    monkeypatch.setattr(parsing, "_LARGE_BYTES", 1000)
+    for number in range(4):
+        source.write(f"{number}.csv", "a,b\n" + "1,2\n" * 9000 + "1,2,3\n" * (number > 0))
+    message = source.refusal()
+    assert "1.csv:9002" in message
+    assert "more fields" in message

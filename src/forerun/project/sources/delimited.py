@@ -98,12 +98,17 @@ def _separator(lines: list[str], usual: str) -> str:
 def _skim(job: Job, path: str, separator: str) -> tuple[bool, str]:
     """Whether the file puts quotes around padding, and so means it; and its last lines."""
     mark = re.escape(separator.encode())
-    padded = re.compile(b'"(?:(?<=[\n' + mark + b']") |(?<= ")[\r\n' + mark + b"])")
+    # Both find the same, but a search stops at each occurrence of its first byte.
+    padded = {
+        b'"': re.compile(b'"(?:(?<=[\n' + mark + b']") |(?<= ")[\r\n' + mark + b"])"),
+        b" ": re.compile(b" (?:(?<=[\n" + mark + b']" )|"[\r\n' + mark + b"])"),
+    }
     found, tail = False, b"\n"
     with raw.open_bytes(job, path) as stream:
         while chunk := stream.read(_CHUNK):
             if not found and b'"' in chunk:
-                found = bool(padded.search(tail[-2:] + chunk))
+                rarer = min(padded, key=chunk[-_TAIL:].count)
+                found = bool(padded[rarer].search(tail[-2:] + chunk))
             tail = (tail + chunk[-_TAIL:])[-_TAIL:]
     return found or tail.endswith(b' "'), tail.decode(errors="replace")
 

@@ -162,12 +162,10 @@ def _write_copies(
             parsing.write(job, stale, folder)
             return columns
         # A wrong guess may widen a column, so nothing else is written until each is confirmed.
-        for position, draft in enumerate(guessed):
-            if not parsing.write_guessed(job, draft, folder):
-                parsing.complete_survey(job, draft)
-                for unwritten in guessed[position:]:
-                    unwritten.copy = ""
-                break
+        if unconfirmed := parsing.write_guessed(job, guessed, folder):
+            parsing.complete_survey(job, unconfirmed[0])
+            for draft in unconfirmed:
+                draft.copy = ""
 
 
 def _outdated(shape: Shape, wanted: tuple[Reading | None, ...]) -> bool:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import duckdb
@@ -25,6 +29,8 @@ from forerun.sql import quoting
 # Smaller files are surveyed whole and written many to a statement; larger ones are guessed at and written alone.
 _LARGE_BYTES = 1 << 20
 _GUESS_ROWS = 4096
+_UNDIVIDED_BYTES = 16 << 20
+_STATEMENT_BYTES = 512 << 20  # room for the buffers of the JSON reader, which cannot spill
 _BATCH_BYTES = 64 << 20
 _BATCH_FILES = 500
 _MOST_OPTIMIZED_COLUMNS = 300
@@ -59,16 +65,20 @@ class Draft:
         return self.raw
 
 
-def survey(job: Job, drafts: Iterable[Draft]) -> None:
+def survey(job: Job, drafts: Sequence[Draft]) -> None:
     """Find the shape of each file. A large one that starts plainly is taken on trust, and checked as it is written."""
-    for batch in _batches(job, [draft for draft in drafts if draft.opened(job).scan.columns]):
-        if batch[0].file.size > _LARGE_BYTES:
-            _attempt(job, batch, lambda batch: _survey(job, batch, _GUESS_ROWS))
-            batch[0].guessed = batch[0].rows == _GUESS_ROWS
-            if batch[0].guessed and None in _shortcuts(job, batch[0].shape):
-                complete_survey(job, batch[0])
-        else:
+
+    def look(job: Job, batch: Sequence[Draft]) -> None:
+        if batch[0].file.size <= _LARGE_BYTES:
             _attempt(job, batch, lambda batch: _survey(job, batch))
+            return
+        _attempt(job, batch, lambda batch: _survey(job, batch, _GUESS_ROWS))
+        batch[0].guessed = batch[0].rows == _GUESS_ROWS
+        if batch[0].guessed and None in _shortcuts(job, batch[0].shape):
+            complete_survey(job, batch[0])
+
+    list(_each(job, [[draft] for draft in drafts], lambda job, batch: batch[0].opened(job)))
+    list(_each(job, _batches(job, [draft for draft in drafts if draft.opened(job).scan.columns]), look))
 
 
 def complete_survey(job: Job, draft: Draft) -> None:
@@ -77,20 +87,23 @@ def complete_survey(job: Job, draft: Draft) -> None:
     draft.guessed = False
 
 
-def write_guessed(job: Job, draft: Draft, folder: Path) -> bool:
-    """Write the copy of a file in one pass; False if it holds a value that its first rows gave no sign of."""
-    try:
-        _write(job, [draft], folder)
-    except _BAD_INPUT:
-        return False
-    draft.guessed = False
-    return True
+def write_guessed(job: Job, drafts: Sequence[Draft], folder: Path) -> Sequence[Draft]:
+    """Write the copy of each file in one pass, up to one with a value that its first rows gave no sign of.
+
+    Returns that file and those after it.
+    """
+    confirmed = 0
+    with suppress(*_BAD_INPUT):
+        for _ in _each(job, [[draft] for draft in drafts], partial(_write, folder=folder)):
+            drafts[confirmed].guessed = False
+            confirmed += 1
+    return drafts[confirmed:]
 
 
 def write(job: Job, drafts: Iterable[Draft], folder: Path) -> None:
     """Write the copy of each file, by the readings in its shape."""
-    for batch in _batches(job, drafts):
-        _attempt(job, batch, lambda batch: _write(job, batch, folder))
+    batches = _batches(job, drafts)
+    list(_each(job, batches, lambda job, batch: _attempt(job, batch, partial(_write, job, folder=folder))))
 
 
 def first_value(job: Job, draft: Draft, column: int, test: str) -> str | None:
@@ -116,6 +129,32 @@ def _batches(job: Job, drafts: Iterable[Draft]) -> list[list[Draft]]:
         batch.append(draft)
         filling[key] = batch, size + draft.file.size
     return batches
+
+
+def _is_undivided(file: SourceFile) -> bool:
+    """Whether `file` has a statement to itself, and DuckDB gives it one thread. A workbook takes too much memory."""
+    return _LARGE_BYTES < file.size <= _UNDIVIDED_BYTES and file_format(file.path) != "xlsx"
+
+
+def _each(job: Job, batches: Sequence[list[Draft]], work: Callable[[Job, list[Draft]], object]) -> Iterator[object]:
+    """Do `work` for each batch, and yield or raise in their order. Undivided files go side by side."""
+    [(threads, memory, zone)] = job.connection.execute("""
+        SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit')),
+            current_setting('TimeZone')""").fetchall()
+    at_once = min(threads, memory // _STATEMENT_BYTES)
+
+    def apart(batch: list[Draft]) -> None:
+        with job.connection.cursor() as cursor:
+            cursor.execute("SET enable_progress_bar = false; SET SESSION errors_as_json = false")
+            cursor.execute(f"SET SESSION TimeZone = {quoting.string(zone)}")
+            work(replace(job, connection=cursor), batch)
+
+    for is_undivided, group in groupby(batches, lambda batch: _is_undivided(batch[0].file)):
+        if len(run := list(group)) > 1 and is_undivided and at_once > 1:
+            with ThreadPoolExecutor(at_once) as pool:
+                yield from pool.map(apart, run)
+        else:
+            yield from (work(job, batch) for batch in run)
 
 
 def _attempt(job: Job, batch: Sequence[Draft], work: Callable[[Sequence[Draft]], None]) -> None:

@@ -6,6 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import duckdb
@@ -21,6 +22,7 @@ from forerun.project.sources.raw import Job, Raw, RawColumn, Scan
 from forerun.sql import quoting
 
 _LARGEST_OBJECT = 64 << 20
+_USUAL_OBJECT = 4 << 20
 _STRINGS = ("VARCHAR", "DATE", "TIME", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 _SCALARS = (*_STRINGS, "BIGINT", "DOUBLE", "BOOLEAN", widening.UNKNOWN)
 # Inside a nested value, DuckDB may choose these at the cost of digits or of the order of a date; and it gives JSON
@@ -47,7 +49,12 @@ def open_records(job: Job, path: str) -> Raw:
     values = tuple(f"c{index}" if column.type else texts[index] for index, column in enumerate(columns))
     options += _read_as({column.name: column.type or "VARCHAR" for column in columns})
     scan = Scan("read_json", options, columns, values, trim=bool(job.spec.trim))
-    return Raw(readable, scan, partial(_locate, job, path, columns), partial(_explain, job, path))
+    roomy = Raw(readable, scan, partial(_locate, job, path, columns), partial(_explain, job, path))
+    if file_format(path) != "jsonl":
+        return roomy
+    # Threads take whole buffers, of twice this size. A file with a longer line fails, and is read again.
+    divided = options.replace(f"size = {_LARGEST_OBJECT}", f"size = {_USUAL_OBJECT}", 1)
+    return replace(roomy, scan=scan._replace(options=divided), explain=lambda _: roomy)
 
 
 def _as_utf8(job: Job, path: str) -> str:
