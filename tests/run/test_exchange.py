@@ -136,6 +136,8 @@ def test_no_secret_is_exported(folder):
     folder.write("operators/mine.py", "\nURL = 'postgresql://me:hunter2@/lake'")
     assert (refusal := folder.refusal(command="export")).startswith("this line holds a password\n  operators/mine.py:2")
     assert "hunter2" not in refusal
+    folder.write("operators/mine.py", "API_TOKEN = 'hunter2'")
+    assert folder.refusal(command="export").startswith("this line holds a password")
 
 
 def processor(algorithm, inputs=("input",)):

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import msgspec
 
 from forerun.project.dbt.records import Location
 from forerun.sql import quoting
 from forerun.store.ledger import Checksum, Ledger
-
-if TYPE_CHECKING:
-    pass
 
 
 class Entry(msgspec.Struct, frozen=True, array_like=True):

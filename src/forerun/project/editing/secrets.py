@@ -74,9 +74,10 @@ def masked(report: T, settings: Settings) -> T:
     return result
 
 
-def line_with_password(code: str) -> int:
-    """The first line of `code` that spells out a URL with a password, or 0."""
-    found = _IN_URL.search(code)
+def line_with_password(code: str, is_python: bool = False) -> int:
+    """A line of `code` that spells out a URL with a password, or in Python a word for a name such as `token`, or 0."""
+    assigned = (each for each in _ASSIGNED.finditer(code * is_python) if re.fullmatch(r"[^\s<\[]{6,}", each["secret"]))
+    found = _IN_URL.search(code) or next(assigned, None)
     return code.count("\n", 0, found.start()) + 1 if found else 0
 
 

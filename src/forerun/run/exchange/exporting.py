@@ -82,7 +82,7 @@ class Exporter:
     def _code(self, path: str) -> str:
         files.text_of(path, contents := files.read(self._project.root, path) or b"")  # refuses other encodings
         text = contents.decode()
-        if line := secrets.line_with_password(text):
+        if line := secrets.line_with_password(text, is_python=path.endswith(".py")):
             hint = "nothing was exported; read it from the environment"
             raise ProjectError("this line holds a password", Place(path, line), hint)
         return text
