@@ -96,7 +96,7 @@ class DuckDB:
             ) from None
         affordable = max(1, (memory - _PROCESS_BYTES) // _WORKING_BYTES)
         self.threads: int = threads or min(cores, affordable)
-        self.use_threads(self.threads)
+        self._least_threads = threads or 1
         self.memory: int = memory
         """What DuckDB may hold."""
         self._limit = memory if memory_limit else None
@@ -109,6 +109,10 @@ class DuckDB:
         if self._limit:
             self.memory = max(self._limit - self._beside, min(self._limit, _LEAST_BYTES))
             self.connection.execute(f"SET GLOBAL memory_limit = '{self.memory}B'")
+            for setting in ("allocator_flush_threshold", "allocator_bulk_deallocation_flush_threshold"):
+                self.connection.execute(f"SET GLOBAL {setting} = '{self.memory // 16}B'")  # gives back what is freed
+        self.threads = max(self._least_threads, min(self.threads, self.memory // _WORKING_BYTES))
+        self.use_threads(self.threads)
 
     def use_zone(self, timezone: str) -> None:
         self.connection.execute(f"SET GLOBAL TimeZone = {quoting.string(timezone)}")

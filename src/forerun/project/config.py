@@ -135,7 +135,7 @@ class Settings(_Table, frozen=True):
     ] = None
     threads: Annotated[
         Annotated[int, Meta(ge=1, le=4096)] | None,
-        Meta(description="for DuckDB, and the processes that share a Python function; by default one a core"),
+        Meta(description="for DuckDB and Python functions; by default one a core, as memory allows"),
     ] = None
     state_folder: Annotated[str, Meta(description="where large, idle state goes as Parquet")] = ".forerun/state"
     on_failure: Annotated[

@@ -18,7 +18,7 @@ from forerun.sql import quoting
 from forerun.sql.generate import numbered
 
 _BATCH_ROWS = 1 << 17
-_BATCH_BYTES = 6 << 20
+_BATCH_BYTES = 4 << 20
 """A batch is held about six times over on its way through an operator."""
 _PIECE_ROWS = 1 << 11
 NO_ROWS = 0
