@@ -29,6 +29,7 @@ from benchmarks import (
     peaks8,
     regenerated,
     star,
+    text_files,
     tpcds,
     tpch,
 )
@@ -49,6 +50,7 @@ BENCHMARKS = {
     "engines": engines,
     "campaign": campaign,
     "star": star,
+    "text_files": text_files,
     "day": day,
     "dbt": dbt,
     "page": page,
