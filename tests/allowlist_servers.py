@@ -1,5 +1,7 @@
 """A table of DuckDB's on a real server, and a plan's rows from there. Only the drivers stand in between."""
 
+import os
+
 import pyarrow as pa
 
 from forerun.engines.postgres.dialect import PostgresDialect
@@ -79,6 +81,7 @@ class Spark:
 
         self.dialect, self.folder, self.error = SparkDialect(), folder, PySparkException
         self.session = SparkSession.builder.remote(url).create()
+        del os.environ["SPARK_CONNECT_MODE_ENABLED"]  # which PySpark has set for all later tests
         quick = {"shuffle.partitions": "1", "adaptive.enabled": "false", "codegen.wholeStage": "false"}
         for name, value in {"ansi.enabled": "true", "session.timeZone": "UTC", **quick}.items():
             self.session.conf.set(f"spark.sql.{name}", value)

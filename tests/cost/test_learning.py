@@ -5,7 +5,8 @@ import pytest
 
 from forerun.cost.learning import Observation, fit
 from forerun.cost.model import DEFAULT_PRICES
-from forerun.run import calibrating, planning
+from forerun.run import planning
+from forerun.run.commands import calibrating
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pytest
 
 from forerun.api.session import using
 from forerun.engines.arrays import engine
-from forerun.run import scripting
 from forerun.run.lifting import Lifter
 from forerun.run.options import Options
+from forerun.run.python import scripting
 
 
 @pytest.fixture

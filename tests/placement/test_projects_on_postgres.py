@@ -180,9 +180,9 @@ def test_bad_input_names_the_engine_and_the_cause_and_never_the_password(folder,
 
 
 def test_calibrate_measures_the_engine_and_leaves_nothing_there(folder, db, monkeypatch):
-    monkeypatch.setattr("forerun.run.calibrating._PROBES", ())
-    monkeypatch.setattr("forerun.run.calibrating._MADE_UP", "SELECT 1")
-    monkeypatch.setattr("forerun.run.engine_speeds._ROWS", 60_000)
+    monkeypatch.setattr("forerun.run.commands.calibrating._PROBES", ())
+    monkeypatch.setattr("forerun.run.commands.calibrating._MADE_UP", "SELECT 1")
+    monkeypatch.setattr("forerun.run.commands.engine_speeds._ROWS", 60_000)
     prices = {p.work: p for p in folder.steps(one="from sales").project.calibrate().prices if p.engine == "shop"}
     assert {"start", "fetch_word", "send_word", "slowdown"} <= prices.keys()
     assert 0 < prices["fetch_word"].seconds != prices["fetch_word"].default

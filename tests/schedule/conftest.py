@@ -60,7 +60,7 @@ class Simulation:
         if self.is_real:
             return jobs.perform(job)
         if job.kind == "survey":
-            with mock.patch("forerun.run.checking.check"):
+            with mock.patch("forerun.run.commands.checking.check"):
                 return jobs.perform(job)
         taken = min(self._taken.get(name, 0) for name in job.workflows) if self.is_incremental else 0
         seconds = self.start_seconds + self._arrived - taken

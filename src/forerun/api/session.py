@@ -57,7 +57,9 @@ _CURRENT = ContextVar["Session | int"]("session", default=0)
 def current() -> Session:
     """That of the step being built, or else a script's, which is started when it is first needed."""
     found = _CURRENT.get()
-    session: Session = import_module("forerun.run.scripting").script_session(found) if isinstance(found, int) else found
+    session: Session = (
+        import_module("forerun.run.python.scripting").script_session(found) if isinstance(found, int) else found
+    )
     return session
 
 

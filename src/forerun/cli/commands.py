@@ -28,7 +28,8 @@ from forerun.cli.calling import (
 )
 from forerun.cli.exchange import export_command, import_command
 from forerun.errors import ProjectError
-from forerun.run import runner, status
+from forerun.run import runner
+from forerun.run.commands import status
 from forerun.run.context import opened
 from forerun.run.options import Options
 from forerun.show import progress, text
@@ -124,7 +125,7 @@ def run_command(call: Call, is_due: bool) -> None:
 @click.option("--format", type=click.Choice(["text", "svg", "json"]), default="text", show_default=True)
 def explain_command(call: Call, stage: str | None, analyze: bool, format: str) -> None:
     """Show the plan before and after, and the rewrites."""
-    from forerun.run.explaining import explain
+    from forerun.run.commands.explaining import explain
     from forerun.show import plans, svg
 
     with opened(call.root, call.options) as context:
@@ -140,7 +141,7 @@ def explain_command(call: Call, stage: str | None, analyze: bool, format: str) -
 @click.option("--early", is_flag=True, help="Read outputs as far as early runs have brought them.")
 def query_command(call: Call, sql: str, limit: int | None) -> None:
     """Run ad-hoc SQL over any source or step."""
-    from forerun.run.querying import query, rows_of
+    from forerun.run.commands.querying import query, rows_of
 
     if limit is None and call.out.isatty() and not call.json:
         limit = _ROWS_ON_A_TERMINAL
@@ -154,7 +155,7 @@ def query_command(call: Call, sql: str, limit: int | None) -> None:
 @command(PARAM, WAREHOUSE, DBT)
 def check_command(call: Call) -> None:
     """Validate the project without running it."""
-    from forerun.run.checking import check
+    from forerun.run.commands.checking import check
 
     with opened(call.root, call.options) as context:
         report = check(context)
@@ -165,7 +166,7 @@ def check_command(call: Call) -> None:
 @command(WORKFLOW, SELECT, PARAM, WAREHOUSE, DBT, EXCLUDE)
 def verify_command(call: Call) -> None:
     """Recompute as written, and show the rows that differ."""
-    from forerun.run.verifying import verify
+    from forerun.run.commands.verifying import verify
 
     with opened(call.root, call.options) as context:
         report = verify(context)
@@ -187,7 +188,7 @@ def status_command(call: Call) -> None:
 @click.option("--column", required=True, metavar="STEP.COLUMN", help="A column of a source or step.")
 def lineage_command(call: Call, column: str) -> None:
     """Show where a column comes from and where it goes."""
-    from forerun.run.tracing import lineage
+    from forerun.run.commands.tracing import lineage
 
     with opened(call.root, call.options) as context:
         report = lineage(context, column)
@@ -208,7 +209,7 @@ def prune_command(call: Call, history: tuple[str, ...]) -> None:
 @command()
 def calibrate_command(call: Call) -> None:
     """Measure this machine and each engine for the cost model."""
-    from forerun.run.calibrating import calibrate
+    from forerun.run.commands.calibrating import calibrate
     from forerun.show import plans
 
     with opened(call.root, call.options) as context, progress.display() as shown:
@@ -221,7 +222,7 @@ def calibrate_command(call: Call) -> None:
 @click.option("--name", metavar="OPERATOR", help="Show this one's whole metadata tree.")
 def operators_command(call: Call, name: str | None) -> None:
     """List the operators that a step can apply."""
-    from forerun.run.cataloguing import operators
+    from forerun.run.commands.cataloguing import operators
 
     report = operators(call.root, name)
     call.show(report, text.tree(report.operators[0]) if name else text.operators(report))

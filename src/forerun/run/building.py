@@ -16,9 +16,9 @@ from forerun.project.workflows import Workflow
 from forerun.run import exports
 from forerun.run.computing import Computed, Computer, step_targets
 from forerun.run.context import Context
-from forerun.run.engines import blaming
+from forerun.run.elsewhere.engines import blaming
+from forerun.run.increments.maintaining import Maintenance, up_to_date
 from forerun.run.lifting import Lifter
-from forerun.run.maintaining import Maintenance, up_to_date
 from forerun.run.planning import Target
 from forerun.run.progress import Progress
 from forerun.run.publishing import Publisher

@@ -20,7 +20,7 @@ from forerun.project.elsewhere import LOCAL
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
 from forerun.run import selecting
-from forerun.run.engines import Engines, blaming
+from forerun.run.elsewhere.engines import Engines, blaming
 from forerun.run.generations import Generations
 from forerun.run.options import Options
 from forerun.run.reports import CheckResult
@@ -79,7 +79,7 @@ class Context:
     def _outside(self, source: Source) -> tuple[SourceFile, ...] | str:
         if source.table:
             return key_of(source.table)
-        from forerun.run.mirroring import mirrored
+        from forerun.run.elsewhere.mirroring import mirrored
 
         if (files := mirrored(self, source)) is not None:
             return files

@@ -223,7 +223,7 @@ class Execution:
         if isinstance(node, Foreign):
             relations.python.run(node, [generate(Query(child, ()), stored).query for child in node.inputs], own)
             return _Built(own, connection.execute(f"SELECT count(*) FROM {own}").fetchall()[0][0])
-        from forerun.run import placing
+        from forerun.run.elsewhere import placing
 
         assert isinstance(node, Move)
         if fragment.result is not None and node.target != LOCAL:

@@ -144,7 +144,7 @@ class Lifter:
         return replace(below, node=query.node)
 
     def _python_step(self, step: Step, text: Text, key: str) -> Query:
-        from forerun.run.sessions import build
+        from forerun.run.python.sessions import build
 
         assert step.use
         if (call := key_of(replace(step.use, output=0))) not in self._built:

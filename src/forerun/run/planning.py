@@ -199,7 +199,7 @@ def choose(
     if homes is None or not relations.context.project.settings.engines.keys() - {LOCAL}:
         return choice
     from forerun.optimize.placement.plans import place
-    from forerun.run.placing import geography_of, pricing_of
+    from forerun.run.elsewhere.placing import geography_of, pricing_of
 
     pricing = pricing_of(relations.context, cost_model(relations, sampling=not as_written))
     results = [q if home == LOCAL else Query(q.rows, q.names) for q, home in zip(choice.results, homes, strict=True)]

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from forerun.api.results import Fetchable
-from forerun.run import runner, status
+from forerun.run import runner
+from forerun.run.commands import status
 from forerun.run.context import opened
 from forerun.run.options import Options, Search
 from forerun.run.progress import Progress
@@ -45,7 +46,7 @@ class Result(Fetchable):
         self._root, self._options, self._sql = root, options, sql
 
     def _fetch(self, convert: Callable[[duckdb.DuckDBPyRelation], T]) -> T:
-        from forerun.run.querying import query
+        from forerun.run.commands.querying import query
 
         with opened(self._root, self._options) as context:
             return convert(query(context, self._sql))
@@ -147,7 +148,7 @@ class Project:
         engine: str | None = None,
     ) -> Explanation:
         """The plan before and after. `analyze` also runs it, and publishes nothing."""
-        from forerun.run.explaining import explain
+        from forerun.run.commands.explaining import explain
 
         options = self._with(
             workflow, select, incremental=incremental, disable=_several(disable), search=search, engine=engine
@@ -157,14 +158,14 @@ class Project:
 
     def check(self) -> Checked:
         """Raises `ProjectError` for the first thing that is wrong."""
-        from forerun.run.checking import check
+        from forerun.run.commands.checking import check
 
         with opened(self.path, self._options) as context:
             return check(context)
 
     def verify(self, *, workflow: Names = (), select: Names = ()) -> Verification:
         """Compares the stored outputs with what their steps give as written."""
-        from forerun.run.verifying import verify
+        from forerun.run.commands.verifying import verify
 
         with opened(self.path, self._with(workflow, select)) as context:
             return verify(context)
@@ -176,7 +177,7 @@ class Project:
 
     def lineage(self, column: str) -> Lineage:
         """Where `step.column` comes from and where it goes."""
-        from forerun.run.tracing import lineage
+        from forerun.run.commands.tracing import lineage
 
         with opened(self.path, self._options) as context:
             return lineage(context, column)
@@ -188,7 +189,7 @@ class Project:
 
     def calibrate(self) -> Calibration:
         """Measures this machine for the cost model."""
-        from forerun.run.calibrating import calibrate
+        from forerun.run.commands.calibrating import calibrate
 
         with opened(self.path, self._options) as context:
             return calibrate(context, Progress())

@@ -18,13 +18,13 @@ from forerun.project.workflows import Workflow
 from forerun.run import exports, gating
 from forerun.run.computing import Computed
 from forerun.run.context import Context
+from forerun.run.elsewhere.targets import Targets
 from forerun.run.generations import previous_of
-from forerun.run.maintaining import Maintenance
+from forerun.run.increments.maintaining import Maintenance
+from forerun.run.increments.updating import new_generation
 from forerun.run.periods import with_periods
 from forerun.run.planning import STATE, Target
 from forerun.run.reports import CheckResult
-from forerun.run.targets import Targets
-from forerun.run.updating import new_generation
 from forerun.store import cold
 from forerun.store.changes import Changes
 from forerun.store.ledger import EARLY, FAILING, LATEST, STATES, Checksum, Export, Published, file_version, place_of

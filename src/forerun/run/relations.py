@@ -24,7 +24,7 @@ from forerun.project.sources.load import SourceData, load
 from forerun.project.sources.spec import SourceSpec
 from forerun.run.ahead import Ahead
 from forerun.run.context import Context
-from forerun.run.engines import declared_types
+from forerun.run.elsewhere.engines import declared_types
 from forerun.sql import quoting
 from forerun.sql.binder import Binder, Lifted, Schema, Text, schema_of
 from forerun.store.cache import key_of
@@ -32,7 +32,7 @@ from forerun.store.ledger import Checksum, Published
 from forerun.store.shelf import Shelf
 
 if TYPE_CHECKING:
-    from forerun.run.foreign import Python
+    from forerun.run.python.foreign import Python
 
 _KEPT_PLANS = 16
 _KEPT_STEPS = 10_000
@@ -66,7 +66,7 @@ class Relations:
 
     @cached_property
     def python(self) -> Python:
-        from forerun.run.foreign import Python
+        from forerun.run.python.foreign import Python
 
         return Python(self.context, self.statistics)
 

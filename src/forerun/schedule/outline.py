@@ -76,7 +76,7 @@ def survey(root: Path) -> Outline:
 
 
 def _outline(root: Path) -> Outline:
-    from forerun.run.checking import check
+    from forerun.run.commands.checking import check
 
     with opened(root, Options()) as context:
         project, paths = context.project, dict[str, tuple[str, bool]]()

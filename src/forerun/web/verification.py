@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from forerun.errors import ForerunError
-from forerun.run import inspecting
+from forerun.run.commands import inspecting
 from forerun.run.reports import Problem, Verification
 from forerun.web.workers import Workers
 

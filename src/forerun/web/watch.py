@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from forerun.errors import ForerunError, RunError
 from forerun.project.definition import STATE_FOLDER
-from forerun.run.describing import Description, describe
+from forerun.run.commands.describing import Description, describe
 from forerun.run.reports import Problem
 from forerun.schedule.outline import signature_of
 from forerun.store.history import History

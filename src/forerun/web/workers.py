@@ -105,7 +105,7 @@ class Workers:
 
 
 def warm_up() -> None:
-    import_module("forerun.run.explaining")
+    import_module("forerun.run.commands.explaining")
 
 
 def _answer(request: bytes) -> bytes:

@@ -4,8 +4,8 @@ from reading import opened
 from forerun.errors import ProjectError
 from forerun.project.editing import sql
 from forerun.project.editing.design import Design
-from forerun.run.cataloguing import operators
-from forerun.run.drafts import Trial, try_out
+from forerun.run.commands.cataloguing import operators
+from forerun.run.commands.drafts import Trial, try_out
 
 
 def look(design, name="", rows=False):

@@ -11,7 +11,7 @@ from forerun.project.workflows import Workflow
 from forerun.run.building import Build
 from forerun.run.computing import Computed
 from forerun.run.dbt.context import DbtContext
-from forerun.run.maintaining import Maintenance
+from forerun.run.increments.maintaining import Maintenance
 from forerun.run.planning import Target
 from forerun.run.progress import Progress
 from forerun.run.publishing import Publisher

@@ -13,9 +13,9 @@ from forerun.project.config import FILE_NAME
 from forerun.project.copies import code_files
 from forerun.project.definition import Step
 from forerun.project.editing import files, secrets, settings
-from forerun.run.checking import lift_everything
+from forerun.run.commands.checking import lift_everything
+from forerun.run.commands.drafts import reads_of
 from forerun.run.context import Context
-from forerun.run.drafts import reads_of
 from forerun.run.exchange.tree import Edge, Tree, Vertex, data_info
 from forerun.sql.binder import Schema
 from forerun.store.ledger import FAILING, LATEST, PREVIOUS, ROLES, own_name

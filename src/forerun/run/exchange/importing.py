@@ -20,9 +20,9 @@ from forerun.project.editing.files import Change
 from forerun.project.sources import listing
 from forerun.project.timing import refuse_overlap
 from forerun.project.workflows import MAIN
+from forerun.run.commands.drafts import opened_with
 from forerun.run.computing import Computer
 from forerun.run.context import Context
-from forerun.run.drafts import opened_with
 from forerun.run.exchange.processors import PROCESSORS, as_sql
 from forerun.run.exchange.tree import Tree, Vertex, attributes_of
 from forerun.run.reports import Report

@@ -9,7 +9,7 @@ from nicegui import ui
 
 from forerun.errors import Place, ProjectError
 from forerun.project.editing.secrets import starred
-from forerun.run.drafts import Finding
+from forerun.run.commands.drafts import Finding
 from forerun.web.designer.studio import Studio
 
 

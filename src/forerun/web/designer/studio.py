@@ -11,8 +11,8 @@ from nicegui import background_tasks, ui
 
 from forerun.errors import ForerunError
 from forerun.project.editing.design import Design, Item
-from forerun.run.cataloguing import operators
-from forerun.run.drafts import Finding, Trial, Wants, try_out
+from forerun.run.commands.cataloguing import operators
+from forerun.run.commands.drafts import Finding, Trial, Wants, try_out
 from forerun.run.reports import Problem
 from forerun.web.site import Site
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from nicegui import app, ui
 
 from forerun.project.editing.design import Design, Item
-from forerun.run.drafts import PREVIEW_ROWS
+from forerun.run.commands.drafts import PREVIEW_ROWS
 from forerun.run.reports import Rows
 from forerun.web import parts
 from forerun.web.designer import dialogs

@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from nicegui import ui
 
 from forerun.project.definition import reached_from
-from forerun.run.describing import Description, Part
+from forerun.run.commands.describing import Description, Part
 from forerun.run.reports import Lineage, Problem
 from forerun.show.tables import count
 from forerun.web import parts

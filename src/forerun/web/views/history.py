@@ -9,7 +9,7 @@ from functools import partial
 
 from nicegui import ui
 
-from forerun.run.describing import Description
+from forerun.run.commands.describing import Description
 from forerun.run.past import recalled
 from forerun.run.reports import StateStatus
 from forerun.show.tables import duration, size

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from nicegui import ui
 
 from forerun.project.editing.secrets import starred
-from forerun.run import inspecting
-from forerun.run.describing import Description, WorkflowStatus
+from forerun.run.commands import inspecting
+from forerun.run.commands.describing import Description, WorkflowStatus
 from forerun.run.reports import CheckResult, OutputStatus, Problem
 from forerun.schedule.timeline import Prospect, prospects
 from forerun.show.tables import count

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from nicegui import ui
 
-from forerun.run.describing import Description
-from forerun.run.explaining import explanation
+from forerun.run.commands.describing import Description
+from forerun.run.commands.explaining import explanation
 from forerun.run.options import Options
 from forerun.run.reports import Explanation, FragmentView, Problem
 from forerun.show import plans

@@ -9,7 +9,7 @@ from functools import partial
 from nicegui import ui
 
 from forerun.project.editing.secrets import starred
-from forerun.run.explaining import plan_with
+from forerun.run.commands.explaining import plan_with
 from forerun.run.options import Options
 from forerun.run.reports import Explanation, PlanView
 from forerun.show import plans, svg_cards

@@ -8,8 +8,8 @@ from functools import partial
 
 from nicegui import ui
 
-from forerun.run import inspecting
-from forerun.run.describing import Part
+from forerun.run.commands import inspecting
+from forerun.run.commands.describing import Part
 from forerun.run.reports import Lineage
 from forerun.show import text
 from forerun.show.tables import count

@@ -13,7 +13,7 @@ from forerun.optimize.rules.columns import Pruner
 from forerun.plan.nodes import Query
 from forerun.plan.traverse import walk
 from forerun.plan.types import BIGINT
-from forerun.run.placing import pricing_of, select_there
+from forerun.run.elsewhere.placing import pricing_of, select_there
 from forerun.run.planning import cost_model
 from forerun.run.relations import Relations
 from forerun.sql.binder import Text

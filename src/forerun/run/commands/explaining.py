@@ -18,13 +18,13 @@ from forerun.plan.nodes import Node, Query, Scan, Shared
 from forerun.plan.traverse import fold, until_shared, walk
 from forerun.project.editing.secrets import masked
 from forerun.project.workflows import check_overrides
-from forerun.run.analysing import analysed
+from forerun.run.commands.analysing import analysed
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context, opened
+from forerun.run.elsewhere.placing import pricing_of, select_there
 from forerun.run.execution import Outcome
-from forerun.run.maintaining import Maintenance, up_to_date
+from forerun.run.increments.maintaining import Maintenance, up_to_date
 from forerun.run.options import Options
-from forerun.run.placing import pricing_of, select_there
 from forerun.run.planning import Plan, Target, cost_model, plan
 from forerun.run.reports import Explanation, FragmentView, Increment, NodeView, PlacementView, PlanView, RootView
 from forerun.sql.generate import generate

@@ -20,7 +20,7 @@ from forerun.plan.foreign import runs_python
 from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Node, Opaque, Scan
 from forerun.plan.traverse import walk
-from forerun.run.source_changes import SourceChanges
+from forerun.run.increments.source_changes import SourceChanges
 from forerun.store.ledger import PREVIOUS, Basis, Published, own_name
 
 _MOST_CHANGED = 0.3

@@ -12,12 +12,12 @@ import msgspec
 from forerun.project.definition import Definition, Step
 from forerun.project.timing import CONTINUOUS
 from forerun.project.workflows import Workflow
+from forerun.run.commands.status import status
 from forerun.run.context import Context, opened
 from forerun.run.options import Options
 from forerun.run.past import latest_reports
 from forerun.run.reports import CheckResult, OutputStatus, Problem, Report, RunReport, StateStatus, Status
 from forerun.run.staleness import NEVER_BUILT
-from forerun.run.status import status
 from forerun.store.ledger import FAILING, KEPT, PREVIOUS, ROLES, UNCHECKED, own_name
 
 State = Literal["failed", "never run", "stale", "up to date"]

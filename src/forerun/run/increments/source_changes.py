@@ -14,9 +14,9 @@ from forerun.plan.nodes import Node, Query, Scan, Values
 from forerun.project.sources.data import Part, SourceData
 from forerun.project.sources.ranges import Ranges, as_number
 from forerun.project.sources.versions import Difference, Versions, version_of
-from forerun.run import table_changes
+from forerun.run.increments import table_changes
+from forerun.run.increments.remote_changes import RemoteChanges
 from forerun.run.relations import Relations
-from forerun.run.remote_changes import RemoteChanges
 from forerun.sql import quoting
 from forerun.sql.generate import standalone
 from forerun.store.cache import key_of

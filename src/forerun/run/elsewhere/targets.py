@@ -14,7 +14,7 @@ from forerun.errors import ForerunError
 from forerun.plan.moves import LOCAL
 from forerun.run.computing import Computed
 from forerun.run.context import Context
-from forerun.run.engines import blaming
+from forerun.run.elsewhere.engines import blaming
 from forerun.run.planning import STATE, Target
 from forerun.sql.binder import schema_of
 from forerun.store.cache import key_of

@@ -11,9 +11,9 @@ from forerun.cost.statistics import Relation
 from forerun.engines.duckdb import scratch_table
 from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Scan
+from forerun.run.commands.engine_speeds import measure
 from forerun.run.computing import Computer
 from forerun.run.context import Context
-from forerun.run.engine_speeds import measure
 from forerun.run.execution import Execution
 from forerun.run.learning import PROBE, actual_of, refit
 from forerun.run.planning import Plan, Target, choose

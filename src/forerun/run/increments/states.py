@@ -13,9 +13,9 @@ from forerun.incremental.layout import FEW_ROWS, Layout, State
 from forerun.plan.moves import LOCAL
 from forerun.plan.nodes import Aggregate, Node, Opaque, Query, Scan, Unnest
 from forerun.plan.traverse import stamp, walk
+from forerun.run.increments.updating import Kept, Updater, leaves_of
 from forerun.run.lifting import Lifter
 from forerun.run.planning import STATE, Target
-from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.generate import numbered
 from forerun.store import cold
 from forerun.store.cache import key_of

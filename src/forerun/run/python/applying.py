@@ -30,7 +30,7 @@ from forerun.sql.generate import numbered, standalone
 from forerun.store.cache import key_of
 
 if TYPE_CHECKING:
-    from forerun.run.sessions import StepSession
+    from forerun.run.python.sessions import StepSession
 
 _PROBED_ROWS = 100
 

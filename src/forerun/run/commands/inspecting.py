@@ -14,14 +14,14 @@ from forerun.plan.nodes import Query
 from forerun.project.config import FILE_NAME, read_text
 from forerun.project.definition import Definition
 from forerun.project.editing.secrets import masked
-from forerun.run import cataloguing, tracing, verifying
+from forerun.run.commands import cataloguing, tracing, verifying
+from forerun.run.commands.describing import as_written
+from forerun.run.commands.querying import query, rows_of
 from forerun.run.computing import Computer
 from forerun.run.context import Context, opened
 from forerun.run.dbt.context import DbtContext
-from forerun.run.describing import as_written
 from forerun.run.options import Options
 from forerun.run.progress import Progress
-from forerun.run.querying import query, rows_of
 from forerun.run.recording import Recorder
 from forerun.run.reports import CheckResult, Lineage, Report, Rows, Verification
 from forerun.sql import quoting

@@ -11,7 +11,7 @@ from forerun.plan.lineage import origins
 from forerun.plan.names import folded
 from forerun.plan.nodes import Node, Scan
 from forerun.plan.traverse import walk
-from forerun.run.checking import lift_everything
+from forerun.run.commands.checking import lift_everything
 from forerun.run.context import Context
 from forerun.run.lifting import Lifter
 from forerun.run.reports import Lineage, Link

@@ -130,7 +130,7 @@ class StepSession:
         return Forms(query, query)
 
     def apply(self, operator: Operator, inputs: Sequence[Forms], arguments: Mapping[str, Any]) -> list[Forms]:
-        from forerun.run.applying import applied
+        from forerun.run.python.applying import applied
 
         if not operator.pure:
             self._note("other", "an operator that is declared pure=False")

@@ -14,7 +14,7 @@ from forerun.frames import blamed
 from forerun.project.definition import Source
 from forerun.project.elsewhere import expanded
 from forerun.project.sources.listing import SourceFile
-from forerun.run.engines import blaming, declared_types
+from forerun.run.elsewhere.engines import blaming, declared_types
 from forerun.run.exports import kept_by_parquet
 from forerun.sql import quoting
 from forerun.store.cache import key_of, make_folder

@@ -92,7 +92,7 @@ def reads_of(project: Definition, key: str) -> tuple[str, ...]:
 
 
 def _preview(context: Context, key: str) -> Rows:
-    from forerun.run.querying import query, rows_of
+    from forerun.run.commands.querying import query, rows_of
 
     step, table = context.project.steps.get(key), f"FROM {quoting.name(context.project.name_of(key))}"
     is_ordered = step and (step.references.is_ordered or step.use)
@@ -124,7 +124,7 @@ def _look_at(context: Context, trial: Trial, finding: Finding) -> None:
 
 def try_out(trial: Trial) -> Finding:
     """It runs the project's code and may change the working directory, so a server calls it in another process."""
-    from forerun.run.checking import check
+    from forerun.run.commands.checking import check
 
     finding = Finding()
     try:

@@ -13,11 +13,11 @@ from forerun.engines.duckdb import scratch_table
 from forerun.plan import types
 from forerun.plan.nodes import Scan
 from forerun.project.workflows import Workflow, check_overrides
+from forerun.run.commands.querying import rows_of
 from forerun.run.computing import Computer, step_targets
 from forerun.run.context import Context
 from forerun.run.planning import Target
 from forerun.run.progress import Progress
-from forerun.run.querying import rows_of
 from forerun.run.relations import query_of
 from forerun.run.reports import Comparison, Verification
 from forerun.run.staleness import Inputs

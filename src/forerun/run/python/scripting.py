@@ -21,7 +21,7 @@ from forerun.run.context import Context
 from forerun.run.lifting import Lifter
 from forerun.run.options import Options
 from forerun.run.planning import Target
-from forerun.run.sessions import StepSession
+from forerun.run.python.sessions import StepSession
 from forerun.sql.binder import Text
 from forerun.store.cache import key_of
 

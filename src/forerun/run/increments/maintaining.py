@@ -24,12 +24,12 @@ from forerun.plan.traverse import everything, replaced
 from forerun.project.sources.data import SourceData
 from forerun.project.workflows import Workflow
 from forerun.run.context import Context
+from forerun.run.increments.source_changes import SourceChanges
+from forerun.run.increments.states import StateKeeper, Work
+from forerun.run.increments.updating import Kept, Updater, leaves_of
 from forerun.run.lifting import Lifter
 from forerun.run.planning import Target, cost_model
 from forerun.run.relations import Relations
-from forerun.run.source_changes import SourceChanges
-from forerun.run.states import StateKeeper, Work
-from forerun.run.updating import Kept, Updater, leaves_of
 from forerun.sql.references import READS_DATE, READS_TIME
 from forerun.store.cache import key_of
 from forerun.store.ledger import EARLY, FAILING, LATEST, PREVIOUS, Published, file_version, own_name

@@ -1,0 +1,1 @@
+"""Users' Python in a run: steps, operators, functions and scripts."""
