@@ -12,7 +12,7 @@ MARGIN = 1.5
 """How many times its estimate a run may take."""
 _BUSY_WEIGHT = 4
 """On a fully loaded machine, a second of work counts for this many more."""
-_WAITING_WEIGHT = 4
+_WAITING_WEIGHT = 10
 """The same for a second after the data is complete, when someone waits for the result."""
 _LEAST_GAIN_SECONDS = 0.2
 _LATE = 1e9
