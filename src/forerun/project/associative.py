@@ -19,7 +19,8 @@ from forerun.sql import quoting
 from forerun.store.ledger import FAILING, KEPT, LATEST, PREVIOUS, ROLES, UNCHECKED, own_name
 
 if TYPE_CHECKING:
-    from forerun.project.definition import Definition, Source, Step
+    from forerun.project.definition import Definition
+    from forerun.project.members import Source, Step
 
 _UNKNOWN_COLUMN = re.compile(r'(?:no column named|Column) "(.*?)"')
 _INPUT_WITH_ROLE = re.compile(rf"(?m)^(?:{re.escape(UNCHECKED)}|{re.escape(KEPT)})(?=.* has: )")

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from forerun.errors import did_you_mean
 from forerun.plan.names import folded
-from forerun.project.definition import Definition, Source
+from forerun.project.definition import Definition
+from forerun.project.members import Source
 from forerun.sql import quoting
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from forerun.plan.names import folded
 from forerun.plan.types import VARCHAR
-from forerun.project.definition import Source
+from forerun.project.members import Source
 from forerun.project.sources.readings import Reading, convert_declared
 from forerun.sql import quoting
 

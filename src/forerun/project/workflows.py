@@ -14,7 +14,8 @@ from msgspec import structs
 
 from forerun.errors import ProjectError, did_you_mean
 from forerun.project.config import TableTarget, WorkflowSettings
-from forerun.project.definition import Definition, Step
+from forerun.project.definition import Definition
+from forerun.project.members import Step
 from forerun.project.params import Typed, as_sql
 from forerun.project.timing import Timing, timing_of
 from forerun.store.ledger import FAILING, KEPT, LATEST, PREVIOUS, ROLES

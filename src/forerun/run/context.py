@@ -15,8 +15,9 @@ from forerun.errors import ProjectError, RunError, did_you_mean
 from forerun.project import workflows
 from forerun.project.config import TableTarget
 from forerun.project.dbt import is_dbt_project
-from forerun.project.definition import Definition, Source, Step
+from forerun.project.definition import Definition
 from forerun.project.elsewhere import LOCAL
+from forerun.project.members import Source, Step
 from forerun.project.sources.listing import SourceFile
 from forerun.project.workflows import Workflow
 from forerun.run import selecting

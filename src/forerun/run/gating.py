@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from forerun.errors import RunError
 from forerun.project.checks import outcomes, place_of
-from forerun.project.definition import Definition, Step
+from forerun.project.definition import Definition
+from forerun.project.members import Step
 from forerun.run.reports import CheckResult
 from forerun.sql import quoting
 from forerun.store.ledger import FAILING

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from forerun.errors import Place, RunError
-from forerun.project.definition import Step
+from forerun.project.members import Step
 from forerun.project.python.watching import version_of
 from forerun.project.sources import listing
 from forerun.project.sources.listing import SourceFile

@@ -19,7 +19,7 @@ from forerun.plan.properties import depends_on_order
 from forerun.plan.traverse import everything, replaced, stamp, walk
 from forerun.project import dotted
 from forerun.project.associative import reword
-from forerun.project.definition import Step
+from forerun.project.members import Step
 from forerun.project.sources import listing
 from forerun.project.workflows import Workflow
 from forerun.run.relations import Relations, query_of

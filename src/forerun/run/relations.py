@@ -18,7 +18,7 @@ from forerun.plan.traverse import walk
 from forerun.project.change_log import latest_rows
 from forerun.project.config import FILE_NAME
 from forerun.project.declared import as_declared
-from forerun.project.definition import Source, Table
+from forerun.project.members import Source, Table
 from forerun.project.sources import listing
 from forerun.project.sources.load import SourceData, load
 from forerun.project.sources.spec import SourceSpec

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from forerun.project.definition import Step
+from forerun.project.members import Step
 from forerun.project.workflows import Workflow
 from forerun.sql import quoting
 from forerun.sql.references import READS_DATE, READS_TIME

@@ -9,7 +9,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
 from forerun.errors import RunError, did_you_mean
-from forerun.project.definition import Definition, Source, Step
+from forerun.project.definition import Definition
+from forerun.project.members import Source, Step
 from forerun.project.params import texts_of
 from forerun.project.sources import listing
 from forerun.project.sources.listing import SourceFile

@@ -17,7 +17,8 @@ from forerun.project.dbt.memory import Memory
 from forerun.project.dbt.ordering import sorts
 from forerun.project.dbt.records import Node, key_at
 from forerun.project.dbt.versions import Unknown
-from forerun.project.definition import Definition, Source, Step, Table
+from forerun.project.definition import Definition
+from forerun.project.members import Source, Step, Table
 from forerun.project.sources import listing
 from forerun.project.sources.spec import SourceSpec
 from forerun.sql import quoting

@@ -12,7 +12,7 @@ from forerun.errors import ForerunError
 from forerun.project.config import StepSettings
 from forerun.project.dbt.catalog import Catalog
 from forerun.project.dbt.records import key_at
-from forerun.project.definition import Step
+from forerun.project.members import Step
 from forerun.project.parsed import Parsed
 from forerun.project.sources import listing
 from forerun.sql.references import READS_DATE, READS_TABLE_BY_NAME, READS_TIME, References

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from forerun.project.config import StepSettings
-from forerun.project.definition import Macro, Step
+from forerun.project.members import Macro, Step
 from forerun.project.timing import refuse_overlap
 from forerun.project.workflows import check_overrides
 from forerun.run.computing import Computer

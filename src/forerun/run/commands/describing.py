@@ -9,7 +9,8 @@ from typing import Literal
 
 import msgspec
 
-from forerun.project.definition import Definition, Step
+from forerun.project.definition import Definition
+from forerun.project.members import Step
 from forerun.project.timing import CONTINUOUS
 from forerun.project.workflows import Workflow
 from forerun.run.commands.status import status

@@ -12,7 +12,8 @@ from msgspec import structs
 
 from forerun.engines.duckdb import scratch_table
 from forerun.errors import ProjectError
-from forerun.project.definition import Definition, Step
+from forerun.project.definition import Definition
+from forerun.project.members import Step
 from forerun.project.workflows import Workflow, check_overrides
 from forerun.run.computing import Computer
 from forerun.run.context import Context

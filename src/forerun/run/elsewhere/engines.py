@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from forerun.engines import registry
 from forerun.errors import ForerunError, Place, did_you_mean
 from forerun.project.config import FILE_NAME
-from forerun.project.definition import Definition, Source
+from forerun.project.definition import Definition
 from forerun.project.elsewhere import expanded
+from forerun.project.members import Source
 from forerun.store.ledger import Elsewhere
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from forerun.engines import registry
 from forerun.engines.protocol import Mirroring
 from forerun.errors import did_you_mean
 from forerun.frames import blamed
-from forerun.project.definition import Source
 from forerun.project.elsewhere import expanded
+from forerun.project.members import Source
 from forerun.project.sources.listing import SourceFile
 from forerun.run.elsewhere.engines import blaming, declared_types
 from forerun.run.exports import kept_by_parquet

@@ -11,8 +11,8 @@ from typing import Any
 from forerun.errors import ForerunError, Place, ProjectError
 from forerun.project.config import FILE_NAME
 from forerun.project.copies import code_files
-from forerun.project.definition import Step
 from forerun.project.editing import files, secrets, settings
+from forerun.project.members import Step
 from forerun.run.commands.checking import lift_everything
 from forerun.run.commands.drafts import reads_of
 from forerun.run.context import Context

@@ -14,7 +14,8 @@ from pathlib import Path
 from forerun.api import functions
 from forerun.api.session import Forms
 from forerun.engines.duckdb import scratch_table
-from forerun.project.definition import Definition, Step
+from forerun.project.definition import Definition
+from forerun.project.members import Step
 from forerun.project.python import watching
 from forerun.run.computing import Computer
 from forerun.run.context import Context

@@ -24,7 +24,7 @@ from forerun.optimize.rule import Rewrite
 from forerun.plan.nodes import Query, Scan
 from forerun.plan.terms import Term
 from forerun.plan.traverse import stamp
-from forerun.project.definition import Step
+from forerun.project.members import Step
 from forerun.project.sources.spec import SourceSpec
 from forerun.sql.binder import Text
 from forerun.sql.diagnostics import Complaint
