@@ -29,7 +29,7 @@ from forerun.run.staleness import Inputs, export_changes
 from forerun.store.cache import key_of, make_folder
 from forerun.store.history import History
 from forerun.store.ledger import EARLY, STATES, Ledger, LedgerCopy, Published
-from forerun.store.lock import run_lock
+from forerun.store.lock import PATIENCE_SECONDS, run_lock
 
 if TYPE_CHECKING:
     from forerun.engines.duckdb import DuckDB
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from forerun.store.warehouse import Commit, Warehouse
 
 T = TypeVar("T")
-PATIENCE_SECONDS = 5
 
 
 class Context:

@@ -11,6 +11,9 @@ from pathlib import Path
 from forerun.errors import Place, RunError
 from forerun.store.cache import key_of, make_folder
 
+PATIENCE_SECONDS = 5
+"""How long a run waits for another program to let go of the warehouse."""
+
 
 class Locked(RunError):
     """Another process has the lock."""

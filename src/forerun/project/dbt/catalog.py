@@ -19,6 +19,7 @@ from forerun.project.dbt.records import Profile, Statement, key_at
 from forerun.sql import quoting
 from forerun.store.cache import key_of
 from forerun.store.ledger import Checksum, Ledger, file_version
+from forerun.store.lock import PATIENCE_SECONDS
 
 if TYPE_CHECKING:
     import duckdb
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from forerun.engines.duckdb import DuckDB
     from forerun.store.warehouse import Warehouse
 
-_PATIENCE_SECONDS = 5
 _AS_USUAL = (
     "SET enable_progress_bar = false; SET SESSION errors_as_json = false; "
     "SET SESSION python_enable_replacements = true; SET SESSION pivot_limit = 100000"
@@ -55,14 +55,8 @@ class Catalog:
         write: bool,
         hides: Callable[[str, str], bool] = lambda key, select: False,
     ) -> None:
-        self._hides = hides
-        self.profile, self._whole_profile, self._settings, self._state, self.write = (
-            profile,
-            whole_profile,
-            settings,
-            state,
-            write,
-        )
+        self.profile, self.write, self._hides = profile, write, hides
+        self._whole_profile, self._settings, self._state = whole_profile, settings, state
         self.path, self.notes = Path(profile.path), notes
         self.generation = 0
         """Grows whenever a relation may have changed."""
@@ -126,7 +120,7 @@ class Catalog:
             path,
             profile.database,
             self.write or not is_there,
-            _PATIENCE_SECONDS * self.write,
+            PATIENCE_SECONDS * self.write,
             profile.owner,
         )
         try:
@@ -281,10 +275,9 @@ class Catalog:
         """Takes note of a relation that forerun has made."""
         self.listing.relations[key := key_at(*entry.location)] = entry
         self.listing.schemas.add(key_at(*entry.location[:2]))
-        self.notes.checksums.pop(key, None)
+        self.touched(key)
         self.notes.orders.pop(key, None)
         self.notes.checksums |= {key: checksum} if checksum else {}
-        self.generation += 1
 
     def touched(self, key: str) -> None:
         self.notes.checksums.pop(key, None)

@@ -83,10 +83,6 @@ def _variable(name: str) -> str:
     return key_of(name, os.environ.get(name))
 
 
-def _cache(state: Path, target: str | None) -> CacheFile[Kept]:
-    return CacheFile(state, f"dbt-{key_of(target)[:8]}", Kept)
-
-
 def version_of_files(root: Path) -> str:
     """Changes with any edit that dbt would see."""
     return key_of(*_files(CacheFile(root / STATE_FOLDER, "dbt-files", list[str]).read() or [str(root / PROJECT_FILE)]))
@@ -99,7 +95,7 @@ class Memory:
         self.root, self.state, self.call, self.clock, self._write = root, root / STATE_FOLDER, call, clock, write
         self.config, self.parsed, self._stack = Config(root), Parsed(self.state), stack
         settings.refuse_others(self.config)
-        self._file = _cache(self.state, call.target)
+        self._file = CacheFile(self.state, f"dbt-{key_of(call.target)[:8]}", Kept)
         self._version = file_version(self._file.path)
         self.kept = kept = self._file.read() or Kept()
         self._before = msgspec.msgpack.encode(kept)

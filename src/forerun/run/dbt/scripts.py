@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import structs
 
@@ -85,39 +85,40 @@ class Scripts:
     def _finds(self, script: Trace) -> bool:
         return all(self._memory.catalog.look(key) == kind for key, kind in script.looked.items())
 
-    def _replay(self, node: Node, script: Trace) -> bool:
+    def _replay(self, node: Node, script: Trace) -> Literal["alike", "diverged", "failed"]:
         """In one transaction, so that dbt can take over from the start. One that failed may fail alike."""
         catalog = self._memory.catalog
         if not self._finds(script):
-            return False
+            return "diverged"
         if not script.statements:
-            return True
+            return "alike"
         with catalog.connection() as connection:
             try:
                 heeding_ctrl_c(connection, lambda: _repeat(connection, node, script))
             except Exception as error:  # closing the connection rolls back
                 if type(error).__name__ == "InterruptException":
                     raise
-                self._has_failed = not (isinstance(error, _Diverged) or script.statements[-1].error)
-                return str(error) == script.statements[-1].error != ""
+                if recorded := script.statements[-1].error:
+                    return "alike" if str(error) == recorded else "diverged"
+                return "diverged" if isinstance(error, _Diverged) else "failed"
         catalog.ran(script.statements)
-        return True
+        return "alike"
 
     def run(self, node: Node, rendering: Rendering | None, earlier: list[Outcome] | None = None) -> list[Outcome]:
         """`rendering` must hold, but for one that writes, whose queries are checked as its script runs."""
-        memory, start, self._has_failed = self._memory, time.perf_counter(), False
+        memory, start = self._memory, time.perf_counter()
         before = self._own(node) if node.accumulates else None
         memory.kept.built.pop(node.id, None)
         if not rendering and (last := memory.rendering(node)) and last.writes:
             rendering = last
-        may_replay = node.key not in memory.kept.unrepeatable
-        if not (may_replay and rendering and rendering.script and self._replay(node, rendering.script)):
+        script = rendering.script if rendering and node.key not in memory.kept.unrepeatable else None
+        replayed = self._replay(node, script) if script else None
+        if not rendering or replayed != "alike":
             rendering, statements = memory.dbt().execute(node, memory.scope, earlier or ())
             memory.catalog.ran(statements)
             memory.remember(node, rendering)
-            if (
-                self._has_failed and rendering.script and not any(each.error for each in statements)
-            ):  # such as a statement that no transaction may hold
+            if replayed == "failed" and rendering.script and not any(each.error for each in statements):
+                # Such as a statement that no transaction may hold.
                 memory.kept.unrepeatable.add(node.key)
         memory.catalog.touched(node.relation)
         outcomes = [structs.replace(each, seconds=time.perf_counter() - start) for each in rendering.outcomes]
