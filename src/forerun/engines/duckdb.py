@@ -103,19 +103,24 @@ class DuckDB:
         self._beside = 0
         self.leave_room(_PROCESS_BYTES + _THREAD_BYTES * self.threads + int(_UNCOUNTED_SHARE * memory))
 
+    def _set(self, name: str, value: str) -> None:
+        """On a connection of its own: a fragment's thread may ask, and a busy connection refuses a second call."""
+        with self.working() as connection:
+            connection.execute(f"SET GLOBAL {name} = {quoting.string(value)}")
+
     def leave_room(self, size: int) -> None:
         """Takes so many bytes from DuckDB, as the project's limit is for the whole process."""
         self._beside += size
         if self._limit:
             self.memory = max(self._limit - self._beside, min(self._limit, _LEAST_BYTES))
-            self.connection.execute(f"SET GLOBAL memory_limit = '{self.memory}B'")
+            self._set("memory_limit", f"{self.memory}B")
             for setting in ("allocator_flush_threshold", "allocator_bulk_deallocation_flush_threshold"):
-                self.connection.execute(f"SET GLOBAL {setting} = '{self.memory // 16}B'")  # gives back what is freed
+                self._set(setting, f"{self.memory // 16}B")  # gives back what is freed
         self.threads = max(self._least_threads, min(self.threads, self.memory // _WORKING_BYTES))
         self.use_threads(self.threads)
 
     def use_zone(self, timezone: str) -> None:
-        self.connection.execute(f"SET GLOBAL TimeZone = {quoting.string(timezone)}")
+        self._set("TimeZone", timezone)
 
     def clear(self) -> None:
         """Drops all scratch tables and views."""
@@ -125,7 +130,7 @@ class DuckDB:
                 self.connection.execute(f"DROP {kind.removeprefix('BASE ')} memory.main.{quoting.name(name)}")
 
     def use_threads(self, count: int) -> None:
-        self.connection.execute(f"SET GLOBAL threads = {count}")
+        self._set("threads", str(count))
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         with self._guard:
