@@ -208,9 +208,20 @@ class Driver:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
+            deadline = time.monotonic() + _STOP_SECONDS
+            while _has_members(process.pid) and time.monotonic() < deadline:  # a kill takes effect a moment later
+                time.sleep(0.01)
             with self._guard:
                 self._reader.close()
             self._held.close()
+
+
+def _has_members(group: int) -> bool:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
 
 
 def _escaped(text: str) -> str:
